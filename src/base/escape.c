@@ -1,0 +1,132 @@
+#include "base/escape.h"
+
+#include <math.h>
+
+#define REPLACEMENT 0xfffd
+
+/* Takes one character off the front of a non-empty text. */
+static uint32_t take_character(struct rs_slice *text)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const uint8_t *bytes = (const uint8_t *)text->data;
+    uint32_t code = bytes[0];
+    size_t size = 1;
+    if (code >= 0x80) {
+        size = code >= 0xf0 ? 4 : code >= 0xe0 ? 3 : 2;
+        bool valid = code >= 0xc0 && code < 0xf8 && size <= text->size;
+        code &= 0xffU >> (size + 1);
+        for (size_t i = 1; valid && i < size; i++) {
+            valid = (bytes[i] & 0xc0) == 0x80;
+            code = code << 6 | (bytes[i] & 0x3f);
+        }
+        if (!valid || code < smallest[size] || code > 0x10ffff || (code & ~0x7ffU) == 0xd800) {
+            code = REPLACEMENT;
+            size = 1;
+        }
+    }
+    text->data += size;
+    text->size -= size;
+    return code;
+}
+
+static bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029;
+}
+
+/* An escaper writes what stands for a character and returns true, or leaves it as it is. */
+static inline void write_escaped(FILE *out, struct rs_slice text, bool (*escape)(FILE *, uint32_t))
+{
+    while (text.size) {
+        const char *start = text.data;
+        uint32_t code = take_character(&text);
+        if (code == REPLACEMENT)
+            fputs("\xef\xbf\xbd", out);
+        else if (!escape(out, code))
+            for (; start < text.data; start++)
+                putc_unlocked(*start, out);
+    }
+}
+
+static bool escape_json(FILE *out, uint32_t code)
+{
+    if (code == '"' || code == '\\')
+        fprintf(out, "\\%c", (int)code);
+    else if (is_control(code))
+        fprintf(out, "\\u%04x", code);
+    else
+        return false;
+    return true;
+}
+
+static bool escape_plain(FILE *out, uint32_t code)
+{
+    if (!is_control(code))
+        return false;
+    fprintf(out, code < 0x100 ? "\\x%02x" : "\\u%04x", code);
+    return true;
+}
+
+static bool escape_xml(FILE *out, uint32_t code)
+{
+    if (code == '<' || code == '>' || code == '&' || code == '"' || code == '\'')
+        fprintf(out, "&#%u;", code);
+    else if (code == 0xfffe || code == 0xffff)
+        fprintf(out, "\\u%04x", code);
+    else
+        return escape_plain(out, code);
+    return true;
+}
+
+static bool escape_collapsed(FILE *out, uint32_t code)
+{
+    if (code != ';')
+        return escape_plain(out, code);
+    fputc(':', out);
+    return true;
+}
+
+void rs_write_json(FILE *out, struct rs_slice text)
+{
+    putc_unlocked('"', out);
+    write_escaped(out, text, escape_json);
+    putc_unlocked('"', out);
+}
+
+void rs_write_json_double(FILE *out, double value)
+{
+    if (!isfinite(value)) {
+        fputs(isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"", out);
+        return;
+    }
+    char text[32];
+    snprintf(text, sizeof text, "%.15g", value);
+    if (strtod(text, NULL) != value)
+        snprintf(text, sizeof text, "%.17g", value);
+    fputs(text, out);
+    if (!strpbrk(text, ".e"))
+        fputs(".0", out);
+}
+
+void rs_write_xml(FILE *out, struct rs_slice text)
+{
+    write_escaped(out, text, escape_xml);
+}
+
+void rs_write_plain(FILE *out, struct rs_slice text)
+{
+    write_escaped(out, text, escape_plain);
+}
+
+void rs_write_collapsed(FILE *out, struct rs_slice text)
+{
+    write_escaped(out, text, escape_collapsed);
+}
+
+struct rs_slice rs_text_prefix(struct rs_slice text, size_t count)
+{
+    struct rs_slice rest = text;
+    for (; count && rest.size; count--)
+        take_character(&rest);
+    return (struct rs_slice){text.data, text.size - rest.size};
+}

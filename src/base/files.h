@@ -1,0 +1,58 @@
+/* File helpers. None allocates through rs_alloc, so the recorder may use them.
+ * On failure they leave the cause in errno. */
+#pragma once
+
+#include "base/bytes.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <sys/types.h>
+
+/* Formats into a PATH_MAX array. False if it does not fit. */
+bool rs_path(char path_ret[PATH_MAX], const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Reads up to size - 1 bytes and ends them with a NUL. Returns the count, or -1. */
+ssize_t rs_read_small_file(int directory, const char *path, char *text_ret, size_t size);
+
+/* Returns how many bytes were written: fewer than all means failure. */
+size_t rs_write_all(int fd, struct rs_slice data);
+bool rs_write_file(int directory, const char *path, struct rs_slice data, mode_t mode);
+
+/* Creates a file with its space allocated, so that a full disk is an error here and not SIGBUS
+ * in a mapping later. Returns its descriptor, or -1. */
+int rs_create_allocated(const char *path, size_t size);
+/* Maps a file that has at least `size` bytes, shared and writable. NULL on failure. */
+void *rs_map_shared(int fd, size_t size);
+/* False if a file of this size would pass RLIMIT_FSIZE, which kills with SIGXFSZ. */
+bool rs_file_size_is_allowed(uint64_t size);
+
+bool rs_make_directories(const char *path, mode_t mode);
+/* Does not follow links. */
+void rs_remove_tree(int directory, const char *path);
+
+/* Whether another open file holds a flock on this one. */
+bool rs_is_locked(int fd);
+
+DIR *rs_open_directory(int directory, const char *path);
+/* The next name in a listing, skipping `.` and `..`. NULL at the end, or if `listing` is NULL. */
+const char *rs_next_name(DIR *listing);
+
+static inline void rs_directory_guard(DIR **listing)
+{
+    if (*listing)
+        closedir(*listing);
+}
+
+#define RS_AUTO_DIRECTORY __attribute__((cleanup(rs_directory_guard)))
+
+static inline bool rs_ends_with(const char *text, const char *suffix)
+{
+    size_t size = strlen(text);
+    return size >= strlen(suffix) && strcmp(text + size - strlen(suffix), suffix) == 0;
+}
+
+static inline bool rs_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}

@@ -1,0 +1,34 @@
+#include "base/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void *checked(void *pointer)
+{
+    if (!pointer) {
+        fputs("rayscope: out of memory\n", stderr);
+        _exit(1);
+    }
+    return pointer;
+}
+
+void *rs_alloc(size_t count, size_t size)
+{
+    return checked(calloc(RS_MAX(count, 1), size));
+}
+
+char *rs_format(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = NULL;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return checked(length < 0 ? NULL : text);
+}
+
+void *rs_grow(void *items, size_t *capacity, size_t needed, size_t size)
+{
+    *capacity = RS_MAX(RS_MAX(needed, 8), *capacity * 2);
+    return checked(reallocarray(items, *capacity, size));
+}

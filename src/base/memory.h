@@ -1,0 +1,56 @@
+/* Allocation, growable arrays and scope guards. Running out of memory ends the process, so code
+ * that runs inside the user's process must not allocate through these. */
+#pragma once
+
+#include <stddef.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define RS_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define RS_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define RS_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define RS_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Zero-filled. The caller frees the result of each of these. */
+void *rs_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
+char *rs_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+void *rs_grow(void *items, size_t *capacity, size_t needed, size_t size)
+    __attribute__((returns_nonnull));
+
+/* A zeroed vector is empty. Free `items` when done. */
+#define RS_VECTOR(type)                                                                            \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count, capacity;                                                                    \
+    }
+
+#define RS_RESERVE(vector, needed)                                                                 \
+    (RS_UNLIKELY((needed) > (vector).capacity || !(vector).items)                                  \
+         ? (void)((vector).items = rs_grow((vector).items, &(vector).capacity, (needed),           \
+                                           sizeof *(vector).items))                                \
+         : (void)0)
+
+/* Adds an uninitialised item and gives its address. */
+#define RS_APPEND(vector)                                                                          \
+    (RS_RESERVE(vector, (vector).count + 1), &(vector).items[(vector).count++])
+
+#define RS_SORT(vector, compare)                                                                   \
+    ((vector).count ? qsort((vector).items, (vector).count, sizeof *(vector).items, compare)       \
+                    : (void)0)
+
+/* For comparison functions: -1, 0 or 1. */
+#define RS_ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+static inline void rs_free_guard(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
+static inline void rs_close_guard(const int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+}
+
+#define RS_AUTO_FREE __attribute__((cleanup(rs_free_guard)))
+#define RS_AUTO_CLOSE __attribute__((cleanup(rs_close_guard)))

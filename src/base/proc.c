@@ -1,0 +1,62 @@
+#include "base/proc.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+enum { FIELD_STATE = 3, FIELD_PARENT = 4, FIELD_START_TIME = 22 };
+
+/* The command name, field 2, may hold spaces and brackets, so count from its last bracket. */
+static const char *stat_field(const char *text, int number)
+{
+    const char *at = strrchr(text, ')');
+    for (int field = 2; at && field < number; field++) {
+        at = strchr(at, ' ');
+        at = at ? at + 1 : NULL;
+    }
+    return at ? at : "";
+}
+
+char rs_proc_stat_state(const char *text)
+{
+    return *stat_field(text, FIELD_STATE);
+}
+
+bool rs_proc_stat_read(pid_t pid, struct rs_proc_stat *stat_ret)
+{
+    char path[PATH_MAX];
+    char text[1024];
+    rs_path(path, "/proc/%d/stat", pid);
+    if (rs_read_small_file(AT_FDCWD, path, text, sizeof text) <= 0)
+        return false;
+    stat_ret->state = rs_proc_stat_state(text);
+    stat_ret->parent = (pid_t)strtol(stat_field(text, FIELD_PARENT), NULL, 10);
+    stat_ret->start_time = strtoull(stat_field(text, FIELD_START_TIME), NULL, 10);
+    return true;
+}
+
+bool rs_proc_is_alive(pid_t pid, uint64_t start_time)
+{
+    struct rs_proc_stat stat;
+    return rs_proc_stat_read(pid, &stat) && stat.start_time == start_time && stat.state != 'Z' &&
+           stat.state != 'X';
+}
+
+uint64_t rs_own_namespace(const char *kind)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    rs_path(path, "/proc/self/ns/%s", kind);
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+uint64_t rs_random_id(void)
+{
+    uint64_t id;
+    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != sizeof id)
+        id = (rs_clock_read(CLOCK_REALTIME) ^ (uint64_t)getpid() << 40) * 0x9e3779b97f4a7c15;
+    return id ? id : 1;
+}

@@ -1,0 +1,26 @@
+/* Facts about processes from /proc, and random identities. Safe to use in the recorder. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct rs_proc_stat {
+    char state;
+    pid_t parent;
+    /* With the pid, tells a process from a later one that got the same number. */
+    uint64_t start_time;
+};
+
+bool rs_proc_stat_read(pid_t pid, struct rs_proc_stat *stat_ret);
+/* The state letter in the text of a stat file, or 0. */
+char rs_proc_stat_state(const char *text);
+
+/* Whether that very process still runs. A zombie does not. */
+bool rs_proc_is_alive(pid_t pid, uint64_t start_time);
+
+/* Identifies our own namespace of a kind, such as "pid". 0 if the kernel has no such kind. */
+uint64_t rs_own_namespace(const char *kind);
+
+/* Never 0. */
+uint64_t rs_random_id(void);
