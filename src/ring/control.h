@@ -1,0 +1,63 @@
+/* The page that an agent shares with everyone on its host: the recording's settings, and the
+ * requests that wake it. Any thread of any process may call these. */
+#pragma once
+
+#include "base/clock.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#define RS_CONTROL_FILE "%s/control"
+#define RS_ID_SIZE 17
+#define RS_ALL_NODES (-1)
+
+/* The same on every node of a recording. */
+struct rs_settings {
+    char id[RS_ID_SIZE];
+    char output[PATH_MAX];
+    /* Python samples a second, or 0. */
+    int32_t rate;
+    /* On how many nodes of each kind Ray's workers are sampled. */
+    int32_t cpu_nodes, gpu_nodes;
+};
+
+struct rs_control {
+    uint64_t version;
+    struct rs_settings settings;
+    char host[96];
+    char spool[PATH_MAX];
+    /* Where segments go: in the output directory if `in_place`, else in the spool. */
+    char segments[PATH_MAX];
+    bool in_place;
+    /* The process that asked for the recording, if it runs on this host. */
+    int32_t owner_pid;
+    uint64_t owner_start_time;
+    bool use_counter;
+    struct rs_clock_anchor origin;
+
+    _Atomic uint32_t wake_count;
+    _Atomic uint32_t flush_requested, flush_done;
+    _Atomic bool stop_requested;
+    /* Nothing written from now on will be stored. */
+    _Atomic bool closed;
+    _Atomic int32_t agent_pid;
+    /* Why the agent's last write failed, or 0. */
+    _Atomic int32_t store_errno;
+    _Atomic uint64_t lease_end_ns;
+    /* When the job last did something here. */
+    _Atomic uint64_t active_ns;
+    /* Processes that could not create their header. */
+    _Atomic uint64_t unregistered;
+};
+
+/* NULL, with errno set, if there is none of our version in that directory. */
+struct rs_control *rs_control_open(const char *directory);
+void rs_control_close(struct rs_control *control);
+
+void rs_control_wake(struct rs_control *control);
+/* For the agent: sleeps until `deadline_ns`, unless `wake_count` has moved on from `seen`. */
+void rs_control_wait(struct rs_control *control, uint32_t seen, uint64_t deadline_ns);
+
+/* Waits until the agent has stored every event written so far. False if it did not in time. */
+bool rs_control_flush(struct rs_control *control, uint64_t timeout_ns);
+void rs_control_flushed(struct rs_control *control, uint32_t request);
