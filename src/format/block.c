@@ -1,0 +1,125 @@
+#include "format/block.h"
+
+#include "base/hash.h"
+
+#define MARK_SIZE 8
+#define COMPRESSION_LEVEL 1
+
+static const char segment_magic[] = "RAYSCOPE";
+static const char block_sync[] = "\xb7RSBLK\r\n";
+
+static void put_checksum_since(struct rs_buffer *out, size_t start)
+{
+    rs_buffer_put_fixed(out, XXH32(out->items + start, out->count - start, 0), 4);
+}
+
+/* A cursor over the fields of a header that starts with `mark` and ends with its checksum. */
+static bool open_header(struct rs_slice bytes, const char *mark, size_t size,
+                        struct rs_cursor *fields_ret)
+{
+    if (bytes.size < size || memcmp(bytes.data, mark, MARK_SIZE) != 0)
+        return false;
+    struct rs_cursor checksum = rs_cursor_over((struct rs_slice){bytes.data + size - 4, 4});
+    *fields_ret = rs_cursor_over((struct rs_slice){bytes.data + MARK_SIZE, size - MARK_SIZE - 4});
+    return rs_cursor_fixed(&checksum, 4) == XXH32(bytes.data, size - 4, 0);
+}
+
+void rs_segment_header_encode(struct rs_buffer *out)
+{
+    size_t start = out->count;
+    rs_buffer_put(out, segment_magic, MARK_SIZE);
+    rs_buffer_put_fixed(out, RS_FORMAT_VERSION, 4);
+    put_checksum_since(out, start);
+}
+
+uint32_t rs_segment_header_decode(struct rs_slice bytes)
+{
+    struct rs_cursor fields;
+    if (!open_header(bytes, segment_magic, RS_SEGMENT_HEADER_SIZE, &fields))
+        return 0;
+    return (uint32_t)rs_cursor_fixed(&fields, 4);
+}
+
+static void put_time_range(const struct rs_rows *rows, struct rs_buffer *out)
+{
+    const struct rs_schema *schema = &rs_schemas[rows->kind];
+    uint64_t first = schema->time < 0 ? 0 : UINT64_MAX;
+    uint64_t last = 0;
+    for (size_t i = 0; schema->time >= 0 && i < rows->rows.count; i++) {
+        const uint64_t *cells = rows->rows.items[i].cells;
+        uint64_t end = cells[schema->time] + (schema->duration < 0 ? 0 : cells[schema->duration]);
+        first = RS_MIN(first, cells[schema->time]);
+        last = RS_MAX(last, end);
+    }
+    rs_buffer_put_fixed(out, first, 8);
+    rs_buffer_put_fixed(out, last, 8);
+}
+
+void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, struct rs_buffer *scratch,
+                     struct rs_buffer *out)
+{
+    scratch->count = 0;
+    rs_rows_encode(rows, scratch);
+
+    size_t start = out->count;
+    size_t room = ZSTD_compressBound(scratch->count);
+    RS_RESERVE(*out, start + RS_BLOCK_HEADER_SIZE + room);
+    char *payload = out->items + start + RS_BLOCK_HEADER_SIZE;
+    size_t size = ZSTD_compressCCtx(compressor, payload, room, scratch->items, scratch->count,
+                                    COMPRESSION_LEVEL);
+    /* Only a lack of memory can fail it. An empty payload is then read as a damaged block. */
+    if (ZSTD_isError(size))
+        size = 0;
+
+    rs_buffer_put(out, block_sync, MARK_SIZE);
+    rs_buffer_put_fixed(out, rows->kind, 4);
+    rs_buffer_put_fixed(out, rows->rows.count, 4);
+    rs_buffer_put_fixed(out, size, 4);
+    rs_buffer_put_fixed(out, scratch->count, 4);
+    put_time_range(rows, out);
+    rs_buffer_put_fixed(out, XXH32(payload, size, 0), 4);
+    put_checksum_since(out, start);
+    out->count += size;
+}
+
+bool rs_block_next(struct rs_slice *bytes, struct rs_block *block_ret, uint64_t *damage)
+{
+    struct rs_cursor fields;
+    for (bool skipped = false; !open_header(*bytes, block_sync, RS_BLOCK_HEADER_SIZE, &fields);) {
+        if (bytes->size < RS_BLOCK_HEADER_SIZE)
+            return false;
+        *damage += !skipped;
+        skipped = true;
+        const char *end = bytes->data + bytes->size;
+        const char *sync = memmem(bytes->data + 1, bytes->size - 1, block_sync, MARK_SIZE);
+        *bytes = sync ? (struct rs_slice){sync, (size_t)(end - sync)} : (struct rs_slice){end, 0};
+    }
+    block_ret->kind = (uint32_t)rs_cursor_fixed(&fields, 4);
+    block_ret->row_count = (uint32_t)rs_cursor_fixed(&fields, 4);
+    uint64_t size = rs_cursor_fixed(&fields, 4);
+    block_ret->raw_size = (uint32_t)rs_cursor_fixed(&fields, 4);
+    block_ret->first_time = rs_cursor_fixed(&fields, 8);
+    block_ret->last_time = rs_cursor_fixed(&fields, 8);
+    block_ret->checksum = (uint32_t)rs_cursor_fixed(&fields, 4);
+
+    struct rs_cursor rest = rs_cursor_over(*bytes);
+    rs_cursor_bytes(&rest, RS_BLOCK_HEADER_SIZE);
+    block_ret->payload = rs_cursor_bytes(&rest, size);
+    if (rest.failed)
+        return false;
+    *bytes = (struct rs_slice){rest.next, rest.left};
+    return true;
+}
+
+bool rs_block_decode(const struct rs_block *block, ZSTD_DCtx *decompressor, struct rs_rows *rows)
+{
+    if (block->row_count > RS_MAX_BLOCK_ROWS || block->raw_size > RS_MAX_BLOCK_BYTES ||
+        XXH32(block->payload.data, block->payload.size, 0) != block->checksum)
+        return false;
+    rows->kind = (enum rs_table_kind)block->kind;
+    RS_RESERVE(rows->bytes, block->raw_size);
+    rows->bytes.count = block->raw_size;
+    size_t size = ZSTD_decompressDCtx(decompressor, rows->bytes.items, block->raw_size,
+                                      block->payload.data, block->payload.size);
+    return size == block->raw_size && rs_rows_decode(rows, block->row_count);
+}

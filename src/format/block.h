@@ -1,0 +1,30 @@
+/* The framing of a segment: its header, and the checksummed, compressed blocks that follow. */
+#pragma once
+
+#include "format/rows.h"
+
+#include <zstd.h>
+
+#define RS_SEGMENT_HEADER_SIZE 16
+#define RS_BLOCK_HEADER_SIZE 48
+
+void rs_segment_header_encode(struct rs_buffer *out);
+/* The format version, or 0 if the bytes do not start with a whole, undamaged header. */
+uint32_t rs_segment_header_decode(struct rs_slice bytes);
+
+/* `scratch` is working space that the caller keeps between calls. */
+void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, struct rs_buffer *scratch,
+                     struct rs_buffer *out);
+
+struct rs_block {
+    uint32_t kind, row_count, raw_size, checksum;
+    uint64_t first_time, last_time;
+    struct rs_slice payload;
+};
+
+/* Takes the next block that has a sound header off the front of `bytes`, and counts in
+ * `*damage` each stretch that it had to skip. False at the end: what is left was cut short. */
+bool rs_block_next(struct rs_slice *bytes, struct rs_block *block_ret, uint64_t *damage);
+
+/* The block's kind must be a known one. False if its payload is damaged. */
+bool rs_block_decode(const struct rs_block *block, ZSTD_DCtx *decompressor, struct rs_rows *rows);

@@ -1,0 +1,22 @@
+/* A recording's directory: where its manifest and segments lie, and how a new one takes its place.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+
+#define RS_DATA_DIRECTORY "rayscope.data"
+#define RS_MANIFEST RS_DATA_DIRECTORY "/manifest"
+#define RS_SEGMENT_SUFFIX ".segment"
+
+/* Starts an empty recording in `path`, and gives the absolute path. An earlier recording there
+ * moves to `path.1`, `path.2` and so on. Files that are not ours stay. */
+bool rs_directory_create(const char *path, const char *id, char absolute_ret[PATH_MAX],
+                         struct rs_error *error);
+
+/* Whether `path`, as this process sees it, is the recording with that id. */
+bool rs_directory_is_recording(const char *path, const char *id);
+
+/* Marks a file in `path` as part of the recording, so that it moves with it. */
+bool rs_directory_claim_file(const char *path, const char *name, struct rs_error *error);

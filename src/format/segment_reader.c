@@ -1,0 +1,62 @@
+#include "format/segment_reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+static bool map_file(const char *path, size_t limit, struct rs_slice *mapping_ret)
+{
+    struct stat status;
+    RS_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return false;
+    size_t size = RS_MIN((size_t)status.st_size, limit);
+    const char *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : "";
+    if (data != MAP_FAILED)
+        *mapping_ret = (struct rs_slice){data, size};
+    return data != MAP_FAILED;
+}
+
+bool rs_segment_open(struct rs_segment_reader *reader_ret, const char *path, size_t limit,
+                     struct rs_error *error)
+{
+    *reader_ret = (struct rs_segment_reader){.decompressor = ZSTD_createDCtx()};
+    if (!reader_ret->decompressor || !map_file(path, limit, &reader_ret->mapping))
+        return rs_fail(error, "cannot read %s: %s", path, strerror(errno));
+    reader_ret->version = rs_segment_header_decode(reader_ret->mapping);
+    if (reader_ret->version > RS_FORMAT_VERSION)
+        return rs_fail(error,
+                       "%s has format version %u, and this rayscope reads up to %u; upgrade it",
+                       path, reader_ret->version, RS_FORMAT_VERSION);
+    struct rs_cursor cursor = rs_cursor_over(reader_ret->mapping);
+    if (reader_ret->version)
+        rs_cursor_bytes(&cursor, RS_SEGMENT_HEADER_SIZE);
+    reader_ret->rest = (struct rs_slice){cursor.next, cursor.left};
+    return true;
+}
+
+void rs_segment_close(struct rs_segment_reader *reader)
+{
+    if (reader->mapping.size)
+        munmap((void *)reader->mapping.data, reader->mapping.size);
+    ZSTD_freeDCtx(reader->decompressor);
+    rs_rows_free(&reader->rows);
+}
+
+bool rs_segment_next(struct rs_segment_reader *reader)
+{
+    while (rs_block_next(&reader->rest, &reader->block, &reader->damaged_stretches))
+        if (reader->block.kind >= RS_TABLE_STRINGS && reader->block.kind < RS_TABLE_LIMIT)
+            return true;
+    return false;
+}
+
+const struct rs_rows *rs_segment_rows(struct rs_segment_reader *reader)
+{
+    if (!rs_block_decode(&reader->block, reader->decompressor, &reader->rows)) {
+        reader->damaged_payloads++;
+        rs_rows_clear(&reader->rows);
+    }
+    return &reader->rows;
+}

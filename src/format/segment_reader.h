@@ -1,0 +1,29 @@
+/* Walks the blocks of one segment file, past whatever is damaged. */
+#pragma once
+
+#include "base/error.h"
+#include "format/block.h"
+
+struct rs_segment_reader {
+    /* 0 if the segment's header is damaged. */
+    uint32_t version;
+    /* Stretches that held no sound block header, and payloads that did not decode. */
+    uint64_t damaged_stretches, damaged_payloads;
+    struct rs_block block;
+    struct rs_rows rows;
+    struct rs_slice mapping, rest;
+    ZSTD_DCtx *decompressor;
+};
+
+/* Reads at most `limit` bytes of the file. Refuses a newer format. Close it even after a failure.
+ */
+bool rs_segment_open(struct rs_segment_reader *reader_ret, const char *path, size_t limit,
+                     struct rs_error *error);
+void rs_segment_close(struct rs_segment_reader *reader);
+
+#define RS_AUTO_SEGMENT __attribute__((cleanup(rs_segment_close)))
+
+/* Moves `block` to the next one of a kind that we know. */
+bool rs_segment_next(struct rs_segment_reader *reader);
+/* Decodes the block into `rows`, which is left empty if the block is damaged. */
+const struct rs_rows *rs_segment_rows(struct rs_segment_reader *reader);

@@ -1,0 +1,210 @@
+#include "format/segment_writer.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/intern.h"
+#include "format/block.h"
+#include "format/directory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+
+/* Small enough to stay in the CPU's cache while it is encoded. */
+#define BLOCK_ROWS 4096
+#define BLOCK_BYTES ((size_t)1 << 20)
+#define SEGMENT_BYTES ((size_t)64 << 20)
+#define DICTIONARY_BYTES ((size_t)4 << 20)
+
+struct rs_segment_writer {
+    int directory_fd;
+    int fd;
+    uint64_t series;
+    unsigned number;
+    size_t file_size;
+    bool started;
+    struct rs_rows tables[RS_TABLE_LIMIT];
+    struct rs_intern strings, frames, stacks, sealed_strings;
+    ZSTD_CCtx *compressor;
+    struct rs_buffer scratch, encoded;
+};
+
+struct rs_segment_writer *rs_segment_writer_create(const char *directory, struct rs_error *error)
+{
+    int fd = -1;
+    if (rs_make_directories(directory, 0700))
+        fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) {
+        rs_error_set(error, "cannot write to %s: %s", directory, strerror(errno));
+        return NULL;
+    }
+    struct rs_segment_writer *writer = rs_alloc(1, sizeof *writer);
+    writer->directory_fd = fd;
+    writer->fd = -1;
+    /* Sorts after the segments of any earlier agent on this host. */
+    writer->series = rs_clock_read(CLOCK_REALTIME) / RS_MILLISECOND;
+    writer->compressor = ZSTD_createCCtx();
+    for (int kind = 0; kind < RS_TABLE_LIMIT; kind++)
+        writer->tables[kind].kind = (enum rs_table_kind)kind;
+    if (!writer->compressor) {
+        rs_segment_writer_destroy(writer);
+        rs_error_set(error, "out of memory");
+        return NULL;
+    }
+    return writer;
+}
+
+static void end_segment(struct rs_segment_writer *writer)
+{
+    rs_close_guard(&writer->fd);
+    writer->fd = -1;
+    writer->number++;
+    writer->file_size = 0;
+    writer->started = false;
+    rs_intern_free(&writer->sealed_strings);
+    writer->sealed_strings = writer->strings;
+    writer->strings = (struct rs_intern){0};
+    rs_intern_free(&writer->frames);
+    rs_intern_free(&writer->stacks);
+}
+
+void rs_segment_writer_destroy(struct rs_segment_writer *writer)
+{
+    if (!writer)
+        return;
+    end_segment(writer);
+    rs_intern_free(&writer->sealed_strings);
+    close(writer->directory_fd);
+    for (int kind = 0; kind < RS_TABLE_LIMIT; kind++)
+        rs_rows_free(&writer->tables[kind]);
+    ZSTD_freeCCtx(writer->compressor);
+    rs_buffer_free(&writer->scratch);
+    rs_buffer_free(&writer->encoded);
+    free(writer);
+}
+
+/* Tables are numbered so that each refers only to earlier ones, and those must be written first. */
+static void encode_tables(struct rs_segment_writer *writer, int last_kind)
+{
+    for (int kind = RS_TABLE_STRINGS; kind <= last_kind; kind++) {
+        struct rs_rows *rows = &writer->tables[kind];
+        if (rows->rows.count == 0)
+            continue;
+        if (!writer->started)
+            rs_segment_header_encode(&writer->encoded);
+        writer->started = true;
+        rs_block_encode(rows, writer->compressor, &writer->scratch, &writer->encoded);
+        rs_rows_clear(rows);
+    }
+}
+
+uint64_t *rs_segment_add_row(struct rs_segment_writer *writer, enum rs_table_kind kind)
+{
+    struct rs_rows *rows = &writer->tables[kind];
+    if (RS_UNLIKELY(rows->rows.count >= BLOCK_ROWS || rows->bytes.count >= BLOCK_BYTES))
+        encode_tables(writer, kind);
+    return rs_rows_add(rows);
+}
+
+uint64_t rs_segment_bytes(struct rs_segment_writer *writer, enum rs_table_kind kind,
+                          struct rs_slice bytes)
+{
+    return rs_rows_keep(&writer->tables[kind], bytes);
+}
+
+/* Gives the value's id, and a row to define it in if it is new. */
+static uint64_t *define(struct rs_segment_writer *writer, struct rs_intern *dictionary,
+                        enum rs_table_kind kind, struct rs_slice value, uint32_t *id_ret)
+{
+    size_t known = rs_intern_count(dictionary);
+    *id_ret = rs_intern_add(dictionary, value);
+    if (*id_ret <= known)
+        return NULL;
+    uint64_t *row = rs_segment_add_row(writer, kind);
+    row[0] = *id_ret;
+    return row;
+}
+
+uint32_t rs_segment_string(struct rs_segment_writer *writer, struct rs_slice text)
+{
+    uint32_t id;
+    uint64_t *row = define(writer, &writer->strings, RS_TABLE_STRINGS, text, &id);
+    if (row)
+        row[RS_STRING_TEXT] = rs_segment_bytes(writer, RS_TABLE_STRINGS, text);
+    return id;
+}
+
+uint32_t rs_segment_carry_string(struct rs_segment_writer *writer, uint32_t sealed_id)
+{
+    return rs_segment_string(writer, rs_intern_get(&writer->sealed_strings, sealed_id));
+}
+
+uint32_t rs_segment_frame(struct rs_segment_writer *writer, struct rs_frame frame)
+{
+    uint32_t id;
+    struct rs_slice value = {(const char *)&frame, sizeof frame};
+    uint64_t *row = define(writer, &writer->frames, RS_TABLE_FRAMES, value, &id);
+    if (row) {
+        row[RS_FRAME_KIND] = frame.kind;
+        row[RS_FRAME_NAME] = frame.name;
+        row[RS_FRAME_FILE] = frame.file;
+        row[RS_FRAME_LINE] = frame.line;
+    }
+    return id;
+}
+
+uint32_t rs_segment_stack(struct rs_segment_writer *writer, uint32_t parent, uint32_t frame)
+{
+    uint32_t id;
+    struct rs_stack stack = {parent, frame};
+    struct rs_slice value = {(const char *)&stack, sizeof stack};
+    uint64_t *row = define(writer, &writer->stacks, RS_TABLE_STACKS, value, &id);
+    if (row) {
+        row[RS_STACK_PARENT] = parent;
+        row[RS_STACK_FRAME] = frame;
+    }
+    return id;
+}
+
+int rs_segment_store(struct rs_segment_writer *writer)
+{
+    encode_tables(writer, RS_TABLE_LIMIT - 1);
+    struct rs_buffer *encoded = &writer->encoded;
+    if (encoded->count == 0)
+        return 0;
+    if (writer->fd < 0) {
+        char name[PATH_MAX];
+        rs_path(name, "%013" PRIu64 "-%06u" RS_SEGMENT_SUFFIX, writer->series, writer->number);
+        writer->fd =
+            openat(writer->directory_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (writer->fd < 0)
+            return errno;
+    }
+    size_t written = rs_write_all(writer->fd, rs_buffer_slice(encoded));
+    int cause = errno;
+    writer->file_size += written;
+    encoded->count -= written;
+    memmove(encoded->items, encoded->items + written, encoded->count);
+    return encoded->count ? cause : 0;
+}
+
+int rs_segment_seal(struct rs_segment_writer *writer, uint64_t time)
+{
+    rs_segment_add_row(writer, RS_TABLE_SEAL)[RS_SEAL_TIME] = time;
+    int cause = rs_segment_store(writer);
+    if (cause == 0)
+        end_segment(writer);
+    return cause;
+}
+
+bool rs_segment_is_full(const struct rs_segment_writer *writer)
+{
+    size_t dictionaries =
+        writer->strings.total_size + writer->frames.total_size + writer->stacks.total_size;
+    return writer->file_size >= SEGMENT_BYTES || dictionaries >= DICTIONARY_BYTES;
+}
+
+size_t rs_segment_backlog(const struct rs_segment_writer *writer)
+{
+    return writer->encoded.count;
+}

@@ -1,0 +1,35 @@
+/* Collects rows and appends them, as blocks, to a host's series of segment files.
+ * String, frame and stack ids hold until the segment is sealed. */
+#pragma once
+
+#include "base/error.h"
+#include "format/rows.h"
+
+struct rs_segment_writer;
+
+/* Makes the directory if need be. Files appear in it from the first store on. */
+struct rs_segment_writer *rs_segment_writer_create(const char *directory, struct rs_error *error);
+void rs_segment_writer_destroy(struct rs_segment_writer *writer);
+
+/* Adds a row of zeros, to be filled in before the table's next row is added. */
+uint64_t *rs_segment_add_row(struct rs_segment_writer *writer, enum rs_table_kind kind);
+/* The cell for a bytes column of the table's newest row. */
+uint64_t rs_segment_bytes(struct rs_segment_writer *writer, enum rs_table_kind kind,
+                          struct rs_slice bytes);
+
+uint32_t rs_segment_string(struct rs_segment_writer *writer, struct rs_slice text);
+/* The new id of a string of the segment that was sealed last. */
+uint32_t rs_segment_carry_string(struct rs_segment_writer *writer, uint32_t sealed_id);
+uint32_t rs_segment_frame(struct rs_segment_writer *writer, struct rs_frame frame);
+/* The stack that has `frame` on top of `parent`, where 0 is the empty stack. */
+uint32_t rs_segment_stack(struct rs_segment_writer *writer, uint32_t parent, uint32_t frame);
+
+/* Writes all rows so far. Returns 0, or an errno value: then they are kept for the next try. */
+int rs_segment_store(struct rs_segment_writer *writer);
+/* Stores, and ends the segment. Later rows go to a new one. Returns as rs_segment_store(). */
+int rs_segment_seal(struct rs_segment_writer *writer, uint64_t time);
+
+/* Whether the file or the dictionaries have grown enough to start a new segment. */
+bool rs_segment_is_full(const struct rs_segment_writer *writer);
+/* Bytes that are encoded and not yet written. */
+size_t rs_segment_backlog(const struct rs_segment_writer *writer);
