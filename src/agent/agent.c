@@ -1,0 +1,295 @@
+#include "agent/agent.h"
+
+#include "agent/descendants.h"
+#include "agent/drain.h"
+#include "agent/host.h"
+#include "agent/notes.h"
+#include "base/files.h"
+#include "base/proc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#define DISCOVER_INTERVAL_NS (100 * RS_MILLISECOND)
+#define DESCENDANTS_INTERVAL_NS (200 * RS_MILLISECOND)
+#define STORE_INTERVAL_NS (500 * RS_MILLISECOND)
+#define CLOCK_INTERVAL_NS (10 * RS_SECOND)
+/* A sample stands for the time since the one before, unless that was this long ago. */
+#define MAX_SAMPLE_GAP_NS RS_SECOND
+/* Events per process between two looks at the sampling clock. */
+#define DRAIN_SLICE 32768
+/* With this much that the disk will not take, events stay in the rings, which count what is lost.
+ */
+#define MAX_BACKLOG ((size_t)16 << 20)
+
+struct agent {
+    struct rs_agent_context context;
+    struct rs_process_table processes;
+    struct rs_descendants descendants;
+    struct rs_notes notes;
+    uint64_t sample_period;
+    /* Time is cut into slots of one period, and each is sampled at a random moment. */
+    uint64_t slot_start, next_sample;
+    uint64_t random;
+    uint64_t next_discover, next_descendants, next_store, next_clock;
+    uint64_t skipped_rounds;
+    uint32_t flush_done;
+};
+
+static volatile sig_atomic_t terminated;
+
+static void on_terminate(int signal_number)
+{
+    (void)signal_number;
+    terminated = true;
+}
+
+static void prepare_process(void)
+{
+    prctl(PR_SET_NAME, "rayscope-agent");
+    sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_terminate}, NULL);
+    signal(SIGXFSZ, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Where we may, shed the low priority and the first place in line for the out-of-memory
+     * killer that we inherit from a Ray worker. */
+    if (getpriority(PRIO_PROCESS, 0) > 0)
+        setpriority(PRIO_PROCESS, 0, 0);
+    char score[16];
+    const char *score_path = "/proc/self/oom_score_adj";
+    if (rs_read_small_file(AT_FDCWD, score_path, score, sizeof score) > 0 && score[0] != '-')
+        rs_write_file(AT_FDCWD, score_path, rs_slice_of("0"), 0);
+}
+
+static bool is_blocked(const struct agent *agent)
+{
+    return agent->context.control->store_errno &&
+           rs_segment_backlog(agent->context.writer) > MAX_BACKLOG;
+}
+
+/* A fixed phase would keep step with a periodic workload, and see only one part of it. */
+static void schedule_sample(struct agent *agent)
+{
+    agent->random = agent->random * 6364136223846793005 + 1442695040888963407;
+    agent->next_sample = agent->slot_start + (agent->random >> 32) % agent->sample_period;
+}
+
+static void sample(struct agent *agent, uint64_t now)
+{
+    uint64_t slots = (now - agent->slot_start) / agent->sample_period + 1;
+    uint64_t weight = slots * agent->sample_period;
+    agent->slot_start += weight;
+    schedule_sample(agent);
+    if (is_blocked(agent)) {
+        agent->skipped_rounds += slots;
+        return;
+    }
+    if (weight - agent->sample_period > MAX_SAMPLE_GAP_NS) {
+        agent->skipped_rounds += slots - 1;
+        weight = agent->sample_period;
+    }
+    for (size_t i = 0; i < agent->processes.live.count; i++)
+        rs_process_sample(agent->processes.live.items[i], weight);
+}
+
+static void discover(struct agent *agent, uint64_t now)
+{
+    rs_process_table_discover(&agent->processes);
+    rs_notes_collect(&agent->notes, &agent->context, ".note");
+    if (agent->sample_period && now >= agent->next_descendants) {
+        rs_descendants_scan(&agent->descendants, &agent->processes);
+        agent->next_descendants = now + DESCENDANTS_INTERVAL_NS;
+    }
+}
+
+/* True if nothing is left that was written before the call. */
+static bool drain(struct agent *agent, size_t limit)
+{
+    bool complete = true;
+    for (size_t i = agent->processes.live.count; i--;) {
+        struct rs_agent_process *process = agent->processes.live.items[i];
+        /* In this order, a ring that we do not know of yet has only later events. */
+        rs_tick_scale_update(&agent->context.scale);
+        rs_process_check(process);
+        if (process->ended)
+            rs_tick_scale_update(&agent->context.scale);
+        if (is_blocked(agent) || !rs_process_drain(process, limit))
+            complete = false;
+        else if (process->ended)
+            rs_process_table_finish(&agent->processes, i);
+    }
+    return complete;
+}
+
+static void state_changes(struct agent *agent, uint64_t now)
+{
+    struct rs_segment_writer *writer = agent->context.writer;
+    bool periodic = now >= agent->next_clock;
+    if (periodic) {
+        uint64_t *row = rs_segment_add_row(writer, RS_TABLE_CLOCKS);
+        row[RS_CLOCK_TIME] = rs_now();
+        row[RS_CLOCK_UNIX_TIME] = rs_clock_read(CLOCK_REALTIME);
+        agent->next_clock = now + CLOCK_INTERVAL_NS;
+    }
+    if (agent->skipped_rounds && !is_blocked(agent)) {
+        rs_record_loss(&agent->context, 0, agent->skipped_rounds, "sampling rounds",
+                       "the agent was held up for more than a second");
+        agent->skipped_rounds = 0;
+    }
+    rs_notes_state(&agent->notes, writer);
+    for (size_t i = 0; i < agent->processes.live.count; i++) {
+        /* Keeps the sampling figures fresh in a recording that is never finished. */
+        if (periodic)
+            agent->processes.live.items[i]->stated = false;
+        rs_process_state(agent->processes.live.items[i]);
+    }
+}
+
+static void store(struct agent *agent, uint64_t now)
+{
+    struct rs_segment_writer *writer = agent->context.writer;
+    /* Queued samples hold stack ids of this segment, so it can end only after a whole drain. */
+    bool seal = rs_segment_is_full(writer) && !agent->context.control->store_errno &&
+                drain(agent, SIZE_MAX);
+    state_changes(agent, now);
+    int cause = seal ? rs_segment_seal(writer, rs_now()) : rs_segment_store(writer);
+    agent->context.control->store_errno = cause;
+    agent->next_store = now + STORE_INTERVAL_NS;
+    if (cause)
+        return;
+    rs_process_table_acknowledge(&agent->processes);
+    if (seal) {
+        agent->notes.stated = 0;
+        agent->next_clock = 0;
+        for (size_t i = 0; i < agent->processes.live.count; i++)
+            rs_process_carry_to_new_segment(agent->processes.live.items[i]);
+        state_changes(agent, now);
+        agent->context.control->store_errno = rs_segment_store(writer);
+    }
+}
+
+/* On the owner's host, Ray's workers do not count: a detached actor outlives the job. */
+static bool is_abandoned(const struct agent *agent)
+{
+    const struct rs_control *control = agent->context.control;
+    if (rs_now() < control->lease_end_ns)
+        return false;
+    for (size_t i = 0; i < agent->processes.live.count; i++) {
+        const struct rs_agent_process *process = agent->processes.live.items[i];
+        if (!process->ended && !(control->owner_pid && process->flags & RS_PROCESS_WORKER))
+            return false;
+    }
+    return !rs_proc_is_alive(control->owner_pid, control->owner_start_time) &&
+           !rs_host_has_collector(agent->context.directory);
+}
+
+/* Returns when to look again. */
+static uint64_t step(struct agent *agent, bool woken)
+{
+    struct rs_control *control = agent->context.control;
+    uint32_t flush_requested = control->flush_requested;
+    bool flushing = flush_requested != agent->flush_done;
+    uint64_t now = rs_now();
+    if (now >= agent->next_sample)
+        sample(agent, now);
+    if (woken || flushing || now >= agent->next_discover) {
+        discover(agent, now);
+        bool complete = drain(agent, flushing ? SIZE_MAX : DRAIN_SLICE);
+        if (woken || flushing || !complete || now >= agent->next_store)
+            store(agent, now);
+        agent->next_discover = complete || is_blocked(agent) ? now + DISCOVER_INTERVAL_NS : now;
+    }
+    if (flushing)
+        rs_control_flushed(control, agent->flush_done = flush_requested);
+    return RS_MIN(agent->next_sample, agent->next_discover);
+}
+
+/* Returns the host's lock, so that nobody registers with an agent that is about to end. */
+static int serve(struct agent *agent)
+{
+    struct rs_control *control = agent->context.control;
+    uint64_t next_check = 0;
+    for (uint32_t seen = control->wake_count - 1;;) {
+        uint32_t wake_count = control->wake_count;
+        bool stopping = control->stop_requested || terminated;
+        if (stopping || rs_now() >= next_check) {
+            next_check = rs_now() + STORE_INTERVAL_NS;
+            int lock = stopping || is_abandoned(agent) ? rs_host_lock(agent->context.spool) : -1;
+            if (stopping || (lock >= 0 && is_abandoned(agent)))
+                return lock;
+            rs_close_guard(&lock);
+        }
+        uint64_t deadline = step(agent, wake_count != seen);
+        seen = wake_count;
+        if (deadline > rs_now())
+            rs_control_wait(control, seen, deadline);
+    }
+}
+
+static void finish(struct agent *agent)
+{
+    struct rs_control *control = agent->context.control;
+    control->closed = true;
+    discover(agent, 0);
+    rs_notes_collect(&agent->notes, &agent->context, ".last-note");
+    control->store_errno = rs_segment_store(agent->context.writer);
+    drain(agent, SIZE_MAX);
+    if (terminated && !control->stop_requested && agent->processes.live.count)
+        rs_record_loss(&agent->context, 0, 0, "events",
+                       "the agent got SIGTERM, and recorded nothing on its node after that");
+    while (agent->processes.live.count)
+        rs_process_table_finish(&agent->processes, 0);
+    agent->next_clock = 0;
+    state_changes(agent, rs_now());
+    control->store_errno = rs_segment_seal(agent->context.writer, rs_now());
+    rs_process_table_free(&agent->processes);
+
+    rs_remove_tree(AT_FDCWD, agent->context.directory);
+    /* Segments in the spool wait there for the collector. */
+    if (control->in_place)
+        rs_remove_tree(AT_FDCWD, agent->context.spool);
+}
+
+bool rs_agent_run(const char *directory, struct rs_error *error)
+{
+    prepare_process();
+    struct rs_control *control = rs_control_open(directory);
+    if (!control)
+        return rs_fail(error, "no recording is going on in %s: %s", directory, strerror(errno));
+    struct agent agent = {
+        .context = {.directory = directory, .control = control},
+        .processes = {.context = &agent.context},
+        .next_sample = UINT64_MAX,
+        .flush_done = control->flush_done,
+    };
+    agent.context.writer = rs_segment_writer_create(control->segments, error);
+    if (!agent.context.writer)
+        return false;
+    rs_path(agent.context.spool, "%s", control->spool);
+    agent.context.snapshot = rs_alloc(1, sizeof *agent.context.snapshot);
+    rs_tick_scale_init(&agent.context.scale, control->use_counter, control->origin);
+    if (control->settings.rate > 0) {
+        agent.sample_period = RS_SECOND / (uint64_t)control->settings.rate;
+        agent.slot_start = rs_now();
+        agent.random = rs_random_id();
+        schedule_sample(&agent);
+    }
+    rs_notes_add_host(&agent.notes, control);
+    store(&agent, rs_now());
+    control->agent_pid = getpid();
+
+    RS_AUTO_CLOSE int lock = serve(&agent);
+    finish(&agent);
+
+    rs_descendants_free(&agent.descendants);
+    rs_intern_free(&agent.notes.known);
+    rs_segment_writer_destroy(agent.context.writer);
+    free(agent.context.snapshot);
+    return true;
+}

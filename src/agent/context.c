@@ -1,0 +1,12 @@
+#include "agent/context.h"
+
+void rs_record_loss(struct rs_agent_context *context, uint64_t process, uint64_t count,
+                    const char *source, const char *cause)
+{
+    uint64_t *row = rs_segment_add_row(context->writer, RS_TABLE_LOSSES);
+    row[RS_LOSS_TIME] = rs_now();
+    row[RS_LOSS_PROCESS] = process;
+    row[RS_LOSS_COUNT] = count;
+    row[RS_LOSS_SOURCE] = rs_segment_bytes(context->writer, RS_TABLE_LOSSES, rs_slice_of(source));
+    row[RS_LOSS_CAUSE] = rs_segment_bytes(context->writer, RS_TABLE_LOSSES, rs_slice_of(cause));
+}

@@ -1,0 +1,21 @@
+/* What every part of the agent shares. The agent has one thread. */
+#pragma once
+
+#include "cpython/snapshot.h"
+#include "format/segment_writer.h"
+#include "ring/control.h"
+
+struct rs_agent_context {
+    /* Where processes register. */
+    const char *directory;
+    struct rs_control *control;
+    /* A copy, because any recorded process can write to the control page. */
+    char spool[PATH_MAX];
+    struct rs_segment_writer *writer;
+    struct rs_tick_scale scale;
+    struct rs_snapshot *snapshot;
+};
+
+/* Stores that something was not recorded. A `count` of 0 is unknown; a `process` of 0 is none. */
+void rs_record_loss(struct rs_agent_context *context, uint64_t process, uint64_t count,
+                    const char *source, const char *cause);

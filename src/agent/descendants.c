@@ -1,0 +1,139 @@
+#include "agent/descendants.h"
+
+#include "agent/interpreter.h"
+#include "base/files.h"
+#include "base/proc.h"
+
+#include <fcntl.h>
+
+#define MAX_SCANS_BETWEEN_PROBES 8
+
+enum kinship {
+    STRANGER,
+    /* Its Python children are sampled. */
+    FAMILY,
+    /* One of Ray's daemons or ours. Ray's workers, below them, register by themselves. */
+    SERVICE,
+};
+
+struct seen_process {
+    struct rs_proc_stat stat;
+    enum kinship kinship;
+    uint32_t flags;
+    uint64_t first_scan, last_scan, next_probe;
+};
+
+static bool is_service(pid_t pid)
+{
+    static const char *const marks[] = {"/ray/core/src/",   "/ray/dashboard/",  "/ray/_private/",
+                                        "/ray/autoscaler/", "ray.util.client.", "rayscope._ray."};
+    char text[3 * PATH_MAX];
+    size_t size = rs_read_command(pid, text, sizeof text);
+    const char *argument = text;
+    for (int i = 0; i < 4 && argument < text + size; i++, argument += strlen(argument) + 1)
+        for (size_t j = 0; j < RS_COUNT_OF(marks); j++)
+            if (strstr(argument, marks[j]))
+                return true;
+    return pid == getpid();
+}
+
+static void list_processes(struct rs_descendants *descendants)
+{
+    RS_AUTO_DIRECTORY DIR *listing = rs_open_directory(AT_FDCWD, "/proc");
+    for (const char *name; (name = rs_next_name(listing));) {
+        uint64_t pid = strtoull(name, NULL, 10);
+        struct seen_process *seen = rs_map_pointer(&descendants->by_pid, pid);
+        struct rs_proc_stat stat;
+        if (pid && !seen && rs_proc_stat_read((pid_t)pid, &stat)) {
+            seen = rs_alloc(1, sizeof *seen);
+            *seen = (struct seen_process){.stat = stat, .first_scan = descendants->scan};
+            rs_map_insert(&descendants->by_pid, pid)->pointer = seen;
+        }
+        if (seen)
+            seen->last_scan = descendants->scan;
+    }
+    for (size_t i = 0; i < descendants->by_pid.capacity;) {
+        struct rs_map_entry entry = descendants->by_pid.entries[i];
+        if (entry.key && ((struct seen_process *)entry.pointer)->last_scan != descendants->scan) {
+            /* Another entry may move into this slot. */
+            rs_map_remove(&descendants->by_pid, entry.key);
+            free(entry.pointer);
+        } else {
+            i++;
+        }
+    }
+}
+
+static void mark_root(struct rs_descendants *descendants, pid_t pid, uint64_t start_time,
+                      uint32_t flags)
+{
+    struct seen_process *seen = rs_map_pointer(&descendants->by_pid, (uint64_t)pid);
+    if (seen && seen->stat.start_time == start_time) {
+        seen->kinship = FAMILY;
+        seen->flags = flags & ~(uint32_t)RS_PROCESS_ACTOR;
+    }
+}
+
+static void inherit(const struct rs_descendants *descendants, pid_t pid, struct seen_process *seen,
+                    unsigned depth)
+{
+    /* Wait one scan: between fork and exec a child still has its parent's command line. */
+    if (seen->kinship != STRANGER || seen->first_scan == descendants->scan || depth > 64)
+        return;
+    struct seen_process *parent = rs_map_pointer(&descendants->by_pid, (uint64_t)seen->stat.parent);
+    if (!parent)
+        return;
+    inherit(descendants, seen->stat.parent, parent, depth + 1);
+    if (parent->kinship == STRANGER)
+        return;
+    seen->kinship = parent->kinship == SERVICE || is_service(pid) ? SERVICE : FAMILY;
+    seen->flags = parent->flags;
+}
+
+static void follow_if_python(const struct rs_descendants *descendants,
+                             struct rs_process_table *table, pid_t pid, struct seen_process *seen)
+{
+    if (seen->kinship != FAMILY || !(seen->flags & RS_PROCESS_SAMPLED) ||
+        descendants->scan < seen->next_probe)
+        return;
+    /* It may exec Python later, so keep looking, less and less often. */
+    uint64_t age = descendants->scan - seen->first_scan;
+    seen->next_probe = descendants->scan + RS_MIN(age, MAX_SCANS_BETWEEN_PROBES);
+    struct rs_python python;
+    struct rs_error error;
+    uint64_t version;
+    if (rs_process_table_find(table, pid, seen->stat.start_time) || is_service(pid) ||
+        rs_interpreter_find(pid, table->context->snapshot, &python, &version, &error) ==
+            RS_INTERPRETER_ABSENT)
+        return;
+    struct rs_agent_process *process = rs_process_create(table->context, rs_random_id(), pid,
+                                                         seen->stat.parent, seen->stat.start_time);
+    process->flags = seen->flags;
+    *RS_APPEND(table->live) = process;
+}
+
+void rs_descendants_scan(struct rs_descendants *descendants, struct rs_process_table *table)
+{
+    const struct rs_control *control = table->context->control;
+    descendants->scan++;
+    list_processes(descendants);
+    mark_root(descendants, control->owner_pid, control->owner_start_time, RS_PROCESS_SAMPLED);
+    for (size_t i = 0; i < table->live.count; i++) {
+        const struct rs_agent_process *process = table->live.items[i];
+        mark_root(descendants, process->pid, process->start_time, process->flags);
+    }
+    for (size_t i = 0; i < descendants->by_pid.capacity; i++) {
+        struct rs_map_entry entry = descendants->by_pid.entries[i];
+        if (entry.key && (pid_t)entry.key != control->owner_pid) {
+            inherit(descendants, (pid_t)entry.key, entry.pointer, 0);
+            follow_if_python(descendants, table, (pid_t)entry.key, entry.pointer);
+        }
+    }
+}
+
+void rs_descendants_free(struct rs_descendants *descendants)
+{
+    for (size_t i = 0; i < descendants->by_pid.capacity; i++)
+        free(descendants->by_pid.entries[i].pointer);
+    rs_map_free(&descendants->by_pid);
+}

@@ -1,0 +1,271 @@
+#include "agent/host.h"
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/proc.h"
+#include "format/directory.h"
+#include "ring/layout.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#define LOCK_TIMEOUT_NS (10 * RS_SECOND)
+#define START_TIMEOUT_NS (10 * RS_SECOND)
+#define STOP_TIMEOUT_NS (60 * RS_SECOND)
+/* Long enough for the caller to register, or on other hosts for the collector to come again. */
+#define OWNED_LEASE_NS (2 * RS_SECOND)
+#define REMOTE_LEASE_NS (60 * RS_SECOND)
+
+static uint64_t host_key(void)
+{
+    static const char *const kinds[] = {"mnt", "pid", "net", "time"};
+    struct {
+        char boot[64];
+        uint64_t namespaces[RS_COUNT_OF(kinds)];
+    } facts = {0};
+    rs_read_small_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", facts.boot, sizeof facts.boot);
+    for (size_t i = 0; i < RS_COUNT_OF(kinds); i++)
+        facts.namespaces[i] = rs_own_namespace(kinds[i]);
+    return XXH3_64bits(&facts, sizeof facts);
+}
+
+/* TMPDIR comes late because the workers of one host need not agree on it. */
+static const char *disk_base(void)
+{
+    const char *candidates[] = {"/tmp", "/var/tmp", getenv("TMPDIR"), "/dev/shm"};
+    for (size_t i = 0; i < RS_COUNT_OF(candidates); i++)
+        if (candidates[i] && candidates[i][0] == '/' && access(candidates[i], W_OK | X_OK) == 0)
+            return candidates[i];
+    return "/tmp";
+}
+
+static bool on_disk_instead(const struct rs_host *host, char directory_ret[PATH_MAX])
+{
+    return rs_path(directory_ret, "%s/rings", host->spool);
+}
+
+void rs_host_locate(struct rs_host *host_ret, const char *recording_id)
+{
+    char hostname[HOST_NAME_MAX + 1] = "";
+    gethostname(hostname, sizeof hostname - 1);
+    for (char *letter = hostname; *letter; letter++)
+        if (!isalnum((unsigned char)*letter) && *letter != '-')
+            *letter = '_';
+    uint64_t key = host_key() >> 16;
+    *host_ret = (struct rs_host){0};
+    snprintf(host_ret->name, sizeof host_ret->name, "%s-%012" PRIx64, hostname, key);
+    RS_AUTO_FREE char *stem = rs_format("rayscope-%u-%s-%012" PRIx64, geteuid(), recording_id, key);
+    rs_path(host_ret->spool, "%s/%s.spool", disk_base(), stem);
+    if (!on_disk_instead(host_ret, host_ret->directory) || access(host_ret->directory, F_OK) != 0)
+        rs_path(host_ret->directory, "/dev/shm/%s", stem);
+}
+
+/* Opens the directory, made if need be, provided that it is ours alone. */
+static int open_private(const char *path)
+{
+    if (mkdir(path, 0700) != 0 && errno != EEXIST)
+        return -1;
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0 &&
+        (fstat(fd, &status) != 0 || status.st_uid != geteuid() || status.st_mode & 077)) {
+        close(fd);
+        errno = EACCES;
+        return -1;
+    }
+    return fd;
+}
+
+int rs_host_lock(const char *spool)
+{
+    for (uint64_t deadline = rs_now() + LOCK_TIMEOUT_NS; rs_now() < deadline;) {
+        int fd = open_private(spool);
+        if (fd < 0 && errno != ENOENT)
+            return -1;
+        /* An agent that was ending may have removed the directory that we opened. */
+        struct stat status;
+        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && fstat(fd, &status) == 0 &&
+            status.st_nlink > 0)
+            return fd;
+        rs_close_guard(&fd);
+        rs_sleep(RS_MILLISECOND);
+    }
+    errno = ETIMEDOUT;
+    return -1;
+}
+
+static void fill_control(struct rs_control *control, const struct rs_host *host,
+                         const struct rs_settings *settings, pid_t owner)
+{
+    struct rs_proc_stat stat = {0};
+    control->settings = *settings;
+    memcpy(control->host, host->name, sizeof control->host);
+    rs_path(control->spool, "%s", host->spool);
+    control->in_place =
+        rs_directory_is_recording(settings->output, settings->id) &&
+        rs_path(control->segments, "%s/" RS_DATA_DIRECTORY "/%s", settings->output, host->name) &&
+        rs_make_directories(control->segments, 0700);
+    if (!control->in_place)
+        rs_path(control->segments, "%s/segments", host->spool);
+    if (owner && rs_proc_stat_read(owner, &stat)) {
+        control->owner_pid = owner;
+        control->owner_start_time = stat.start_time;
+    }
+    control->use_counter = rs_counter_is_trustworthy();
+    control->origin = rs_clock_anchor_now(control->use_counter);
+    control->version = RS_RING_VERSION;
+}
+
+static struct rs_control *create_control(const char *directory)
+{
+    char path[PATH_MAX];
+    RS_AUTO_CLOSE int checked = open_private(directory);
+    if (checked < 0 || !rs_path(path, RS_CONTROL_FILE, directory))
+        return NULL;
+    RS_AUTO_CLOSE int fd = rs_create_allocated(path, sizeof(struct rs_control));
+    struct rs_control *control = rs_map_shared(fd, sizeof *control);
+    int cause = errno;
+    if (!control)
+        rmdir(directory);
+    errno = cause;
+    return control;
+}
+
+/* The agent gets the lock as descriptor 3, and nothing else of ours: a pipe that it kept open
+ * would hold up whoever reads our output. */
+static _Noreturn void become_agent(const char *directory, int lock)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    int null = open("/dev/null", O_RDWR);
+    lock = fcntl(lock, F_DUPFD, 4);
+    for (int fd = 0; fd < 3; fd++)
+        dup2(null, fd);
+    dup2(lock, 3);
+    DIR *open_files = rs_open_directory(AT_FDCWD, "/proc/self/fd");
+    for (const char *name; (name = rs_next_name(open_files));)
+        if (strtol(name, NULL, 10) > 3)
+            fcntl((int)strtol(name, NULL, 10), F_SETFD, FD_CLOEXEC);
+    if (chdir("/") == 0)
+        execl("/proc/self/exe", "rayscope", "internal", "agent", directory, NULL);
+    _exit(1);
+}
+
+static int open_lock(const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    rs_path(path, "%s/%s", directory, name);
+    return open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+}
+
+static bool ensure_agent(struct rs_host *host, struct rs_error *error)
+{
+    RS_AUTO_CLOSE int lock = open_lock(host->directory, RS_AGENT_LOCK);
+    if (lock < 0)
+        return rs_fail(error, "cannot write to %s: %s", host->directory, strerror(errno));
+    if (flock(lock, LOCK_EX | LOCK_NB) != 0)
+        return true;
+    host->control->agent_pid = 0;
+    pid_t child = fork();
+    if (child == 0) {
+        /* Out of our process group, which Ray's teardown and Ctrl-C both signal. */
+        setsid();
+        become_agent(host->directory, lock);
+    }
+    if (child < 0)
+        return rs_fail(error, "cannot start the agent: %s", strerror(errno));
+    host->agent_child = child;
+    for (uint64_t deadline = rs_now() + START_TIMEOUT_NS; !host->control->agent_pid;) {
+        if (waitpid(child, NULL, WNOHANG) != 0 || rs_now() > deadline)
+            return rs_fail(error, "the agent did not start; check that %s can be written to",
+                           host->control->segments);
+        rs_sleep(RS_MILLISECOND / 4);
+    }
+    return true;
+}
+
+bool rs_host_start(struct rs_host *host, const struct rs_settings *settings, pid_t owner,
+                   struct rs_error *error)
+{
+    RS_AUTO_CLOSE int lock = rs_host_lock(host->spool);
+    if (lock < 0)
+        return rs_fail(error, "cannot use %s: %s", host->spool, strerror(errno));
+    /* Again, now that nobody else is choosing between shared memory and the disk. */
+    rs_host_locate(host, settings->id);
+    host->control = rs_control_open(host->directory);
+    bool fresh = !host->control && errno == ENOENT;
+    if (fresh) {
+        host->control = create_control(host->directory);
+        if (!host->control && on_disk_instead(host, host->directory))
+            host->control = create_control(host->directory);
+        if (host->control)
+            fill_control(host->control, host, settings, owner);
+    }
+    if (!host->control && errno == EPROTO)
+        return rs_fail(error, "another version of rayscope is recording on this node; install the "
+                              "same one everywhere");
+    bool started = host->control != NULL;
+    if (started) {
+        host->control->lease_end_ns =
+            rs_now() + (host->control->owner_pid ? OWNED_LEASE_NS : REMOTE_LEASE_NS);
+        started = ensure_agent(host, error);
+    } else {
+        rs_error_set(error, "cannot use %s: %s", host->directory, strerror(errno));
+    }
+    if (!started && fresh) {
+        rs_remove_tree(AT_FDCWD, host->directory);
+        rmdir(host->spool);
+    }
+    return started;
+}
+
+bool rs_host_has_collector(const char *directory)
+{
+    RS_AUTO_CLOSE int lock = open_lock(directory, RS_COLLECTOR_LOCK);
+    return lock >= 0 && rs_is_locked(lock);
+}
+
+static bool request_stop(struct rs_host *host, int *agent_lock_ret, struct rs_error *error)
+{
+    *agent_lock_ret = open_lock(host->directory, RS_AGENT_LOCK);
+    if (*agent_lock_ret >= 0 && !rs_is_locked(*agent_lock_ret)) {
+        RS_AUTO_CLOSE int lock = rs_host_lock(host->spool);
+        host->control->lease_end_ns = rs_now() + START_TIMEOUT_NS;
+        if (!ensure_agent(host, error))
+            return false;
+    }
+    host->control->stop_requested = true;
+    rs_control_wake(host->control);
+    return true;
+}
+
+bool rs_host_stop(struct rs_host *host, struct rs_error *error)
+{
+    if (!host->control && !(host->control = rs_control_open(host->directory)))
+        return true;
+    RS_AUTO_CLOSE int lock = -1;
+    if (!request_stop(host, &lock, error))
+        return false;
+    for (uint64_t deadline = rs_now() + STOP_TIMEOUT_NS; lock >= 0 && rs_is_locked(lock);) {
+        if (rs_now() > deadline)
+            return rs_fail(error,
+                           "the agent (pid %d) is still storing events; the recording will "
+                           "be whole when it ends",
+                           host->control->agent_pid);
+        rs_sleep(RS_MILLISECOND);
+    }
+    if (host->agent_child)
+        waitpid(host->agent_child, NULL, 0);
+    if (host->control->store_errno)
+        return rs_fail(error, "the end of the recording could not be written to %s: %s",
+                       host->control->segments, strerror(host->control->store_errno));
+    return true;
+}

@@ -1,0 +1,40 @@
+/* A recording's presence on one host: its two private directories, and starting and stopping its
+ * agent. A host is a machine or a container. Ray nodes that share all namespaces share an agent. */
+#pragma once
+
+#include "base/error.h"
+#include "ring/control.h"
+
+#include <sys/types.h>
+
+/* In the agent's directory. The agent holds the first. Each collector shares the second. */
+#define RS_AGENT_LOCK "agent.lock"
+#define RS_COLLECTOR_LOCK "collector.lock"
+
+struct rs_host {
+    char name[96];
+    /* In shared memory: the control page and the rings. */
+    char directory[PATH_MAX];
+    /* On disk: spill files, and the segments if the output directory is out of reach. */
+    char spool[PATH_MAX];
+    /* After rs_host_start(). `agent_child` is set if the agent is our child. */
+    struct rs_control *control;
+    pid_t agent_child;
+};
+
+/* Works out the names. They are the same for every process of this user on this host. */
+void rs_host_locate(struct rs_host *host_ret, const char *recording_id);
+
+/* Starts the agent unless it runs, and renews its lease. `owner` is the process that asked for the
+ * recording, if that is on this host, else 0. */
+bool rs_host_start(struct rs_host *host, const struct rs_settings *settings, pid_t owner,
+                   struct rs_error *error);
+
+/* Waits until the agent has stored everything and gone. An agent that has died is replaced first,
+ * since the rings still hold what it had not stored. True if there was nothing to stop. */
+bool rs_host_stop(struct rs_host *host, struct rs_error *error);
+
+bool rs_host_has_collector(const char *directory);
+
+/* Keeps others from starting or ending the agent, until the descriptor is closed. -1 on failure. */
+int rs_host_lock(const char *spool);

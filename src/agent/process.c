@@ -1,0 +1,335 @@
+#include "agent/process.h"
+
+#include "agent/interpreter.h"
+#include "base/files.h"
+#include "base/proc.h"
+#include "format/attributes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#define PROBE_INTERVAL_NS (500 * RS_MILLISECOND)
+/* Threads come and go without telling us, so their names are forgotten in bulk. */
+#define MAX_REMEMBERED_THREADS 16384
+
+size_t rs_read_command(pid_t pid, char *text_ret, size_t size)
+{
+    char path[PATH_MAX];
+    rs_path(path, "/proc/%d/cmdline", pid);
+    ssize_t count = rs_read_small_file(AT_FDCWD, path, text_ret, size);
+    return count > 0 ? (size_t)count : 0;
+}
+
+/* The program and its script. Options and further arguments may hold secrets. */
+static void describe_command(struct rs_agent_process *process)
+{
+    char text[2 * PATH_MAX];
+    size_t size = rs_read_command(process->pid, text, sizeof text);
+    if (size == 0)
+        return;
+    RS_AUTO_BUFFER struct rs_buffer command = {0};
+    const char *slash = strrchr(text, '/');
+    rs_buffer_put_text(&command, slash ? slash + 1 : text);
+    for (const char *next = text; (next += strlen(next) + 1) < text + size && *next;) {
+        if (strcmp(next, "-c") == 0 || next[0] != '-') {
+            slash = strrchr(next, '/');
+            rs_buffer_printf(&command, " %s", slash ? slash + 1 : next);
+            break;
+        }
+    }
+    rs_attributes_set(&process->attributes, rs_slice_of("command"),
+                      rs_text_value(rs_buffer_slice(&command)));
+    process->stated = false;
+}
+
+struct rs_agent_process *rs_process_create(struct rs_agent_context *context, uint64_t id, pid_t pid,
+                                           pid_t parent_pid, uint64_t start_time)
+{
+    struct rs_agent_process *process = rs_alloc(1, sizeof *process);
+    uint64_t now = rs_now();
+    *process = (struct rs_agent_process){
+        .context = context,
+        .id = id,
+        .pid = pid,
+        .parent_pid = parent_pid,
+        .start_time = start_time,
+        .start_ns = now,
+        .last_seen_ns = now,
+        .header_fd = -1,
+        .spans = {.writer = context->writer, .process = id},
+    };
+    describe_command(process);
+    return process;
+}
+
+static void stop_sampling(struct rs_agent_process *process, const char *cause)
+{
+    rs_record_loss(process->context, process->id, 0, "python samples", cause);
+    process->unsampleable = true;
+}
+
+static void drop_sampler(struct rs_agent_process *process)
+{
+    rs_python_sampler_destroy(process->sampler);
+    process->sampler = NULL;
+}
+
+void rs_process_adopt_header(struct rs_agent_process *process, struct rs_process_header *header,
+                             int fd, uint64_t incarnation)
+{
+    process->header = header;
+    process->header_fd = fd;
+    process->incarnation = incarnation;
+    process->flags = header->flags;
+    process->start_ns = RS_MIN(process->start_ns, header->registered_ns);
+    /* It may have become another program since we first saw it. */
+    drop_sampler(process);
+    process->next_probe_ns = 0;
+    process->unsampleable = false;
+    if (header->pid_namespace != rs_own_namespace("pid")) {
+        process->attributes.count = 0;
+        stop_sampling(process, "the process is in another PID namespace than the agent");
+    }
+}
+
+static void open_new_rings(struct rs_agent_process *process)
+{
+    const struct rs_agent_context *context = process->context;
+    uint32_t count = process->header->ring_count;
+    while (process->rings.count < RS_MIN(count, RS_MAX_RINGS)) {
+        struct rs_ring_reader *reader =
+            rs_ring_reader_create(context->directory, context->spool, process->incarnation,
+                                  (uint32_t)process->rings.count);
+        if (!reader)
+            rs_record_loss(process->context, process->id, 0, "events",
+                           "the agent could not open a thread's ring");
+        *RS_APPEND(process->rings) = reader;
+        rs_spans_add_lane(&process->spans);
+    }
+}
+
+void rs_process_check(struct rs_agent_process *process)
+{
+    uint64_t now = rs_now();
+    if (!process->ended)
+        process->ended = process->header ? !rs_is_locked(process->header_fd)
+                                         : !rs_proc_is_alive(process->pid, process->start_time);
+    if (!process->ended)
+        process->last_seen_ns = now;
+    if (process->header) {
+        process->flags = process->header->flags;
+        process->spans.is_actor = process->flags & RS_PROCESS_ACTOR;
+        open_new_rings(process);
+    }
+}
+
+static void probe(struct rs_agent_process *process)
+{
+    struct rs_python python;
+    struct rs_error error;
+    uint64_t version = 0;
+    process->next_probe_ns = rs_now() + PROBE_INTERVAL_NS;
+    if (!rs_proc_is_alive(process->pid, process->start_time))
+        return;
+    enum rs_interpreter_result result =
+        rs_interpreter_find(process->pid, process->context->snapshot, &python, &version, &error);
+    if (result == RS_INTERPRETER_UNREADABLE) {
+        stop_sampling(process, error.message);
+    } else if (result == RS_INTERPRETER_FOUND) {
+        process->sampler = rs_python_sampler_create(python);
+        RS_AUTO_FREE char *text = rs_format("%" PRIu64 ".%" PRIu64 ".%" PRIu64, version >> 24,
+                                            version >> 16 & 0xff, version >> 8 & 0xff);
+        rs_attributes_set_text(&process->attributes, "python", text);
+        process->stated = false;
+    } else if (process->header && !process->sample_rounds && rs_is_locked(process->header_fd) &&
+               rs_now() - process->start_ns > 4 * PROBE_INTERVAL_NS) {
+        stop_sampling(process, "no Python interpreter could be found in the process; it may be "
+                               "marked as not dumpable, or export no symbols");
+    }
+}
+
+void rs_process_sample(struct rs_agent_process *process, uint64_t weight)
+{
+    uint32_t flags = process->header ? process->header->flags : process->flags;
+    if (!(flags & RS_PROCESS_SAMPLED) || process->ended || process->unsampleable)
+        return;
+    if (!process->sampler && rs_now() >= process->next_probe_ns)
+        probe(process);
+    if (!process->sampler)
+        return;
+    int cause = rs_python_sampler_run(process->sampler, process->context->writer, weight,
+                                      &process->samples, &process->rejected_samples);
+    if (cause == 0) {
+        process->sampled_time += weight;
+        process->sample_rounds++;
+        return;
+    }
+    drop_sampler(process);
+    if (cause != ESRCH && cause != EFAULT) {
+        struct rs_error error;
+        rs_explain_denial(cause, &error);
+        stop_sampling(process, error.message);
+    }
+}
+
+static void forget_threads(struct rs_agent_process *process)
+{
+    for (size_t i = 0; i < process->threads.capacity; i++) {
+        struct rs_process_thread *thread = process->threads.entries[i].pointer;
+        if (thread)
+            rs_buffer_free(&thread->name);
+        free(thread);
+    }
+    rs_map_free(&process->threads);
+}
+
+void rs_process_name_thread(struct rs_agent_process *process, pid_t tid, struct rs_slice name)
+{
+    if (tid <= 0)
+        return;
+    if (process->threads.count > MAX_REMEMBERED_THREADS)
+        forget_threads(process);
+    struct rs_map_entry *entry = rs_map_insert(&process->threads, (uint64_t)tid);
+    if (!entry->pointer)
+        entry->pointer = rs_alloc(1, sizeof(struct rs_process_thread));
+    struct rs_process_thread *thread = entry->pointer;
+    if (name.size) {
+        thread->name.count = 0;
+        rs_buffer_put(&thread->name, name.data, name.size);
+    } else if (thread->stated) {
+        return;
+    }
+    char kernel_name[32] = "MainThread";
+    if (thread->name.count == 0 && tid != process->pid) {
+        char path[PATH_MAX];
+        rs_path(path, "/proc/%d/task/%d/comm", process->pid, tid);
+        rs_read_small_file(AT_FDCWD, path, kernel_name, sizeof kernel_name);
+        kernel_name[strcspn(kernel_name, "\n")] = '\0';
+    }
+    name = thread->name.count ? rs_buffer_slice(&thread->name) : rs_slice_of(kernel_name);
+    uint64_t *row = rs_segment_add_row(process->context->writer, RS_TABLE_THREADS);
+    row[RS_THREAD_PROCESS] = process->id;
+    row[RS_THREAD_ID] = (uint64_t)tid;
+    row[RS_THREAD_NAME] = rs_segment_bytes(process->context->writer, RS_TABLE_THREADS, name);
+    thread->stated = true;
+}
+
+static void state_loss(struct rs_agent_process *process, uint64_t count, const char *source,
+                       const char *cause)
+{
+    if (count)
+        rs_record_loss(process->context, process->id, count, source, cause);
+}
+
+static void state_losses(struct rs_agent_process *process)
+{
+    static const char *const sources[RS_DROP_KINDS] = {
+        [RS_DROP_SPAN] = "spans",
+        [RS_DROP_END] = "span ends",
+        [RS_DROP_ATTRIBUTE] = "attributes",
+        [RS_DROP_COUNTER] = "counters",
+    };
+    for (size_t kind = 0; process->header && kind < RS_DROP_KINDS; kind++) {
+        uint64_t dropped = process->header->dropped[kind];
+        state_loss(process, dropped - process->dropped_seen[kind], sources[kind],
+                   "there was no room left in shared memory or on disk");
+        process->dropped_seen[kind] = dropped;
+    }
+    for (size_t i = 0; i < process->rings.count; i++)
+        if (process->rings.items[i] && rs_ring_take_damage(process->rings.items[i]))
+            rs_record_loss(process->context, process->id, 0, "events",
+                           "part of a ring or of its spill file was damaged or removed");
+    state_loss(process, process->stray_ends, "span ends",
+               "their beginning was lost, or was read by an agent that then died");
+    state_loss(process, process->surplus_attributes, "attributes",
+               "a span already had 256 attributes, or 256 KiB of them");
+    process->stray_ends = process->surplus_attributes = 0;
+}
+
+static void write_row(struct rs_agent_process *process, uint64_t end_ns)
+{
+    struct rs_segment_writer *writer = process->context->writer;
+    uint64_t *row = rs_segment_add_row(writer, RS_TABLE_PROCESSES);
+    row[RS_PROCESS_ID] = process->id;
+    row[RS_PROCESS_PID] = (uint64_t)process->pid;
+    row[RS_PROCESS_PARENT_PID] = (uint64_t)process->parent_pid;
+    row[RS_PROCESS_START] = process->start_ns;
+    row[RS_PROCESS_END] = end_ns;
+    row[RS_PROCESS_SAMPLED_TIME] = process->sampled_time;
+    row[RS_PROCESS_SAMPLE_ROUNDS] = process->sample_rounds;
+    row[RS_PROCESS_REJECTED_SAMPLES] = process->rejected_samples;
+    row[RS_PROCESS_ATTRIBUTES] =
+        rs_segment_bytes(writer, RS_TABLE_PROCESSES, rs_buffer_slice(&process->attributes));
+    process->stated = true;
+}
+
+void rs_process_state(struct rs_agent_process *process)
+{
+    if (!process->stated)
+        write_row(process, 0);
+    rs_spans_state_open(&process->spans, process->clock_ns);
+    state_losses(process);
+}
+
+void rs_process_carry_to_new_segment(struct rs_agent_process *process)
+{
+    process->stated = false;
+    process->names.count = 0;
+    for (size_t i = 0; i < process->threads.capacity; i++)
+        if (process->threads.entries[i].key)
+            ((struct rs_process_thread *)process->threads.entries[i].pointer)->stated = false;
+    for (size_t i = 0; i < process->spans.lanes.count; i++)
+        rs_process_name_thread(process, process->spans.lanes.items[i].tid, (struct rs_slice){0});
+    rs_spans_carry_to_new_segment(&process->spans);
+    if (process->sampler)
+        rs_python_sampler_forget_stacks(process->sampler);
+}
+
+void rs_process_acknowledge(struct rs_agent_process *process)
+{
+    for (size_t i = 0; i < process->rings.count; i++)
+        if (process->rings.items[i])
+            rs_ring_acknowledge(process->rings.items[i]);
+}
+
+void rs_process_finish(struct rs_agent_process *process)
+{
+    uint64_t end_ns = RS_MAX(process->last_seen_ns, process->clock_ns);
+    rs_spans_finish(&process->spans, end_ns);
+    state_losses(process);
+    write_row(process, end_ns);
+}
+
+static void remove_files(const struct rs_agent_process *process, const char *directory)
+{
+    char path[PATH_MAX];
+    rs_path(path, RS_PROCESS_FILE, directory, process->incarnation);
+    unlink(path);
+    for (unsigned i = 0; i < process->rings.count; i++) {
+        rs_path(path, RS_RING_FILE, directory, process->incarnation, i);
+        unlink(path);
+        rs_path(path, RS_SPILL_FILE, directory, process->incarnation, i);
+        unlink(path);
+    }
+}
+
+void rs_process_destroy(struct rs_agent_process *process)
+{
+    if (process->header) {
+        remove_files(process, process->context->directory);
+        remove_files(process, process->context->spool);
+        munmap(process->header, sizeof *process->header);
+        close(process->header_fd);
+    }
+    for (size_t i = 0; i < process->rings.count; i++)
+        rs_ring_reader_destroy(process->rings.items[i]);
+    drop_sampler(process);
+    forget_threads(process);
+    rs_buffer_free(&process->attributes);
+    free(process->rings.items);
+    free(process->names.items);
+    free(process->samples.items);
+    free(process);
+}

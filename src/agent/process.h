@@ -1,0 +1,72 @@
+/* One recorded process, as the agent follows it. One that never registered has only samples. */
+#pragma once
+
+#include "agent/context.h"
+#include "agent/python_sampler.h"
+#include "agent/spans.h"
+#include "ring/reader.h"
+
+struct rs_process_thread {
+    /* The segment has this thread's name. */
+    bool stated;
+    /* The name that the process gave, else empty. */
+    struct rs_buffer name;
+};
+
+struct rs_agent_process {
+    struct rs_agent_context *context;
+    uint64_t id;
+    pid_t pid, parent_pid;
+    uint64_t start_time;
+    uint64_t start_ns, last_seen_ns;
+    /* The time of the last row, which no later one may precede. */
+    uint64_t clock_ns;
+    uint32_t flags;
+    bool ended;
+    /* The segment has this process's row, up to date. */
+    bool stated;
+    struct rs_buffer attributes;
+    struct rs_map threads;
+
+    struct rs_process_header *header;
+    int header_fd;
+    uint64_t incarnation;
+    /* A ring that could not be opened has no reader. */
+    RS_VECTOR(struct rs_ring_reader *) rings;
+    /* The segment's string id for each of the process's name ids, or 0. */
+    RS_VECTOR(uint32_t) names;
+    struct rs_spans spans;
+    uint64_t dropped_seen[RS_DROP_KINDS];
+    uint64_t stray_ends, surplus_attributes;
+
+    struct rs_python_sampler *sampler;
+    struct rs_sample_queue samples;
+    bool unsampleable;
+    uint64_t next_probe_ns;
+    uint64_t sampled_time, sample_rounds, rejected_samples;
+};
+
+struct rs_agent_process *rs_process_create(struct rs_agent_context *context, uint64_t id, pid_t pid,
+                                           pid_t parent_pid, uint64_t start_time);
+/* Takes over the mapped header and its descriptor. */
+void rs_process_adopt_header(struct rs_agent_process *process, struct rs_process_header *header,
+                             int fd, uint64_t incarnation);
+/* Writes its last rows, with whatever is open as unfinished. Its files stay. */
+void rs_process_finish(struct rs_agent_process *process);
+/* Removes its files and frees it. Call once its last rows are stored. */
+void rs_process_destroy(struct rs_agent_process *process);
+
+/* Updates `ended` and `flags`, and opens new rings. */
+void rs_process_check(struct rs_agent_process *process);
+void rs_process_sample(struct rs_agent_process *process, uint64_t weight);
+
+/* Makes sure that the segment names the thread. An empty name leaves it to the kernel's. */
+void rs_process_name_thread(struct rs_agent_process *process, pid_t tid, struct rs_slice name);
+
+/* Writes what has changed of the process itself, its open spans and its losses. */
+void rs_process_state(struct rs_agent_process *process);
+void rs_process_carry_to_new_segment(struct rs_agent_process *process);
+void rs_process_acknowledge(struct rs_agent_process *process);
+
+/* The first arguments of a command line, NUL-separated and NUL-ended. Returns their size. */
+size_t rs_read_command(pid_t pid, char *text_ret, size_t size);

@@ -1,0 +1,91 @@
+#include "agent/process_table.h"
+
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+struct rs_agent_process *rs_process_table_find(const struct rs_process_table *table, pid_t pid,
+                                               uint64_t start_time)
+{
+    for (size_t i = table->live.count; i--;) {
+        struct rs_agent_process *process = table->live.items[i];
+        if (process->pid == pid && process->start_time == start_time && !process->ended)
+            return process;
+    }
+    return NULL;
+}
+
+static void admit(struct rs_process_table *table, int directory, const char *name,
+                  uint64_t incarnation)
+{
+    int fd = openat(directory, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    struct rs_process_header *header = rs_map_shared(fd, sizeof *header);
+    rs_map_insert(&table->incarnations, incarnation);
+    if (!header || header->version != RS_RING_VERSION) {
+        RS_AUTO_FREE char *cause = rs_format("the agent could not read a process's header (%s)",
+                                             header ? "it is damaged" : strerror(errno));
+        rs_record_loss(table->context, 0, 1, "processes", cause);
+        if (header)
+            munmap(header, sizeof *header);
+        rs_close_guard(&fd);
+        return;
+    }
+    /* A forked child may have been sampled for a while before its first event. */
+    struct rs_agent_process *process =
+        rs_process_table_find(table, header->pid, header->start_time);
+    if (!process || process->header) {
+        process = rs_process_create(table->context, incarnation, header->pid, header->parent_pid,
+                                    header->start_time);
+        *RS_APPEND(table->live) = process;
+    }
+    rs_process_adopt_header(process, header, fd, incarnation);
+}
+
+static void discover_in(struct rs_process_table *table, const char *path)
+{
+    RS_AUTO_DIRECTORY DIR *listing = rs_open_directory(AT_FDCWD, path);
+    for (const char *name; (name = rs_next_name(listing));) {
+        uint64_t incarnation = rs_ends_with(name, RS_PROCESS_SUFFIX) ? strtoull(name, NULL, 16) : 0;
+        if (incarnation && !rs_map_find(&table->incarnations, incarnation))
+            admit(table, dirfd(listing), name, incarnation);
+    }
+}
+
+void rs_process_table_discover(struct rs_process_table *table)
+{
+    discover_in(table, table->context->directory);
+    discover_in(table, table->context->spool);
+    uint64_t unregistered = atomic_exchange(&table->context->control->unregistered, 0);
+    if (unregistered)
+        rs_record_loss(table->context, 0, unregistered, "processes",
+                       "they could not create their files in shared memory or on disk");
+}
+
+void rs_process_table_finish(struct rs_process_table *table, size_t index)
+{
+    struct rs_agent_process *process = table->live.items[index];
+    rs_process_finish(process);
+    *RS_APPEND(table->finished) = process;
+    table->live.items[index] = table->live.items[--table->live.count];
+}
+
+void rs_process_table_acknowledge(struct rs_process_table *table)
+{
+    for (size_t i = 0; i < table->live.count; i++)
+        rs_process_acknowledge(table->live.items[i]);
+    for (size_t i = 0; i < table->finished.count; i++) {
+        rs_map_remove(&table->incarnations, table->finished.items[i]->incarnation);
+        rs_process_destroy(table->finished.items[i]);
+    }
+    table->finished.count = 0;
+}
+
+void rs_process_table_free(struct rs_process_table *table)
+{
+    rs_process_table_acknowledge(table);
+    free(table->live.items);
+    free(table->finished.items);
+    rs_map_free(&table->incarnations);
+}

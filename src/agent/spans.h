@@ -1,0 +1,62 @@
+/* The open spans of one process. Given its events in time order, works out each span's parent,
+ * task and self time, and writes it as a row when it ends. */
+#pragma once
+
+#include "base/map.h"
+#include "format/segment_writer.h"
+#include "ring/layout.h"
+
+struct rs_open_span {
+    uint64_t id, parent, task;
+    uint64_t start;
+    /* The time during which at least one child was open. */
+    uint64_t child_time, children_since;
+    uint32_t open_children;
+    uint32_t name, task_name;
+    pid_t tid;
+    uint32_t flags;
+    /* The segment has a provisional row that is up to date. */
+    bool stated;
+    bool is_async;
+    struct rs_buffer attributes;
+};
+
+/* What is open on the thread that writes to one ring, outermost first. */
+struct rs_lane {
+    pid_t tid;
+    RS_VECTOR(struct rs_open_span) open;
+    /* Async spans that left the lane when they turned out to interleave, and are still open. */
+    size_t interleaved;
+};
+
+/* Zeroed, with `writer` and `process` set: nothing is open. */
+struct rs_spans {
+    struct rs_segment_writer *writer;
+    uint64_t process;
+    bool is_actor;
+    RS_VECTOR(struct rs_lane) lanes;
+    struct rs_map lane_by_tid;
+    /* Spans that are on no lane, by id. */
+    struct rs_map detached;
+    uint64_t open_tasks, newest_task;
+};
+
+/* Lanes are numbered like the rings. */
+void rs_spans_add_lane(struct rs_spans *spans);
+void rs_spans_assign_lane(struct rs_spans *spans, uint32_t lane, pid_t tid);
+
+void rs_spans_begin(struct rs_spans *spans, uint32_t lane, const struct rs_event *event,
+                    uint64_t id, uint32_t name, uint64_t time);
+/* False if that span is not open. */
+bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time);
+/* The address holds until the next begin or end. */
+struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id);
+
+/* The task and spans that a thread is in now, as a stack id. */
+uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t *task_ret);
+
+/* Writes provisional rows, so that the segment shows open spans whatever happens to the agent. */
+void rs_spans_state_open(struct rs_spans *spans, uint64_t time);
+void rs_spans_carry_to_new_segment(struct rs_spans *spans);
+/* Writes what is still open as unfinished, and frees everything. */
+void rs_spans_finish(struct rs_spans *spans, uint64_t time);

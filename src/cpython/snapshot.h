@@ -1,0 +1,52 @@
+/* A short-lived view of another process's memory, which keeps running.
+ *
+ * Following pointers one system call at a time is slow, and the structure changes meanwhile. So a
+ * snapshot starts by fetching, in one call, the pages that the same walk needed last time. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define RS_SNAPSHOT_PAGE 4096
+#define RS_SNAPSHOT_PAGES 128
+#define RS_PLAN_PAGES 32
+
+/* The pages that a walk is likely to need. Zeroed: none. */
+struct rs_read_plan {
+    uint64_t pages[RS_PLAN_PAGES];
+    uint8_t idle_rounds[RS_PLAN_PAGES];
+    size_t count;
+};
+
+/* Large, and free between walks: one can serve every process. */
+struct rs_snapshot {
+    pid_t pid;
+    /* The errno value of the first read that failed. Failed reads give zeros. */
+    int failure;
+    size_t count, latest;
+    uint64_t pages[RS_SNAPSHOT_PAGES];
+    uint8_t idle_rounds[RS_SNAPSHOT_PAGES];
+    char bytes[RS_SNAPSHOT_PAGES][RS_SNAPSHOT_PAGE];
+};
+
+void rs_snapshot_begin(struct rs_snapshot *snapshot, pid_t pid, const struct rs_read_plan *plan);
+/* Notes what was read, for the next time. */
+void rs_snapshot_end(const struct rs_snapshot *snapshot, struct rs_read_plan *plan);
+
+void rs_snapshot_read(struct rs_snapshot *snapshot, uint64_t address, void *out, size_t size);
+
+/* An unsigned integer of up to 8 bytes, on a little-endian machine. */
+static inline uint64_t rs_snapshot_number(struct rs_snapshot *snapshot, uint64_t address,
+                                          size_t size)
+{
+    uint64_t value = 0;
+    rs_snapshot_read(snapshot, address, &value, size);
+    return value;
+}
+
+static inline uint64_t rs_snapshot_word(struct rs_snapshot *snapshot, uint64_t address)
+{
+    return rs_snapshot_number(snapshot, address, 8);
+}
