@@ -1,0 +1,110 @@
+#include "cli/command.h"
+
+#include "base/escape.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+
+#define MAX_OPTIONS 32
+#define FIRST_LONG_CODE 256
+
+static void say(const char *format, va_list arguments)
+{
+    char text[2048];
+    vsnprintf(text, sizeof text, format, arguments);
+    fputs("rayscope: ", stderr);
+    rs_write_plain(stderr, rs_slice_of(text));
+}
+
+void rs_say(const char *format, ...)
+{
+    fflush(stdout);
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+}
+
+int rs_report_failure(const struct rs_error *error)
+{
+    rs_say("%s", error->message);
+    return RS_EXIT_FAILED;
+}
+
+void rs_usage_error(const struct rs_verb *verb, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "; see `rayscope %s%s--help`\n", verb ? verb->name : "", verb ? " " : "");
+    exit(RS_EXIT_USAGE);
+}
+
+bool rs_parse_integer(const char *text, long least, long most, long *value_ret)
+{
+    char *end;
+    errno = 0;
+    *value_ret = strtol(text, &end, 10);
+    return end != text && end[strspn(end, " \t\r\n")] == '\0' && errno == 0 &&
+           *value_ret >= least && *value_ret <= most;
+}
+
+static _Noreturn void print_help(const struct rs_verb *verb, const struct rs_option *options,
+                                 size_t count)
+{
+    printf("Usage: rayscope %s [OPTIONS] %s\n\n%s\n\nOptions:\n", verb->name, verb->arguments,
+           verb->summary);
+    for (size_t i = 0; i < count; i++) {
+        const struct rs_option *option = &options[i];
+        int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
+        width += printf("--%s %s", option->name, option->text ? option->value_name : "");
+        printf("%*s%s\n", RS_MAX(26 - width, 1), "", option->help);
+    }
+    printf("\nExample:\n  %s\n", verb->example);
+    exit(RS_EXIT_DONE);
+}
+
+int rs_parse_options(const struct rs_verb *verb, int argc, char **argv, const struct rs_option *own,
+                     const struct rs_option *shared)
+{
+    bool help = false;
+    struct rs_option options[MAX_OPTIONS];
+    size_t count = 0;
+    for (; own->name; own++)
+        options[count++] = *own;
+    for (; shared && shared->name; shared++)
+        options[count++] = *shared;
+    options[count++] = (struct rs_option){"help", 'h', .flag = &help, .help = "show this help"};
+
+    struct option long_options[MAX_OPTIONS + 1] = {0};
+    char letters[2 * MAX_OPTIONS + 3] = "";
+    char *next_letter = stpcpy(letters, verb->takes_command ? "+:" : ":");
+    for (size_t i = 0; i < count; i++) {
+        int code = options[i].letter ? options[i].letter : FIRST_LONG_CODE + (int)i;
+        long_options[i] = (struct option){options[i].name, options[i].text != NULL, NULL, code};
+        if (options[i].letter)
+            *next_letter++ = options[i].letter;
+        if (options[i].letter && options[i].text)
+            *next_letter++ = ':';
+    }
+    for (int code; (code = getopt_long(argc, argv, letters, long_options, NULL)) != -1;) {
+        if (code == ':')
+            rs_usage_error(verb, "%s needs a value", argv[optind - 1]);
+        if (code == '?' && optopt > 0 && optopt < FIRST_LONG_CODE)
+            rs_usage_error(verb, "unknown option -%c", optopt);
+        if (code == '?')
+            rs_usage_error(verb, "unknown option %s", argv[optind - 1]);
+        for (size_t i = 0; i < count; i++) {
+            if (long_options[i].val == code && options[i].text)
+                *options[i].text = optarg;
+            else if (long_options[i].val == code && options[i].flag)
+                *options[i].flag = true;
+        }
+    }
+    if (help)
+        print_help(verb, options, count);
+    return optind;
+}

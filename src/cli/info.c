@@ -1,0 +1,224 @@
+#include "cli/view.h"
+#include "export/output.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+struct counts {
+    uint64_t tasks, spans, unfinished, points, samples, counters;
+};
+
+struct census {
+    struct counts total;
+    /* By the process's index. */
+    RS_VECTOR(struct counts) processes;
+};
+
+static struct counts *counts_of(struct census *census, const struct rs_process *process)
+{
+    while (census->processes.count <= process->index)
+        *RS_APPEND(census->processes) = (struct counts){0};
+    return &census->processes.items[process->index];
+}
+
+static void add_span(struct counts *counts, uint32_t flags)
+{
+    if (flags & RS_SPAN_IS_TASK)
+        counts->tasks++;
+    else if (flags & RS_SPAN_IS_POINT)
+        counts->points++;
+    else
+        counts->spans++;
+    counts->unfinished += (flags & RS_SPAN_UNFINISHED) != 0;
+}
+
+static void count_span(void *context, const struct rs_span *span)
+{
+    struct census *census = context;
+    add_span(&census->total, span->flags);
+    add_span(counts_of(census, span->thread->process), span->flags);
+}
+
+static void count_sample(void *context, const struct rs_sample *sample)
+{
+    struct census *census = context;
+    census->total.samples++;
+    counts_of(census, sample->thread->process)->samples++;
+}
+
+static void count_counter(void *context, const struct rs_counter *counter)
+{
+    struct census *census = context;
+    census->total.counters++;
+    counts_of(census, counter->thread->process)->counters++;
+}
+
+static double rate_of(uint64_t rounds, uint64_t time)
+{
+    return time ? (double)rounds * 1e9 / (double)time : 0;
+}
+
+static void print_json_text(const char *before, const char *key, struct rs_slice value)
+{
+    printf("%s\"%s\":", before, key);
+    rs_write_json(stdout, value);
+}
+
+static void print_json_counts(const struct counts *counts)
+{
+    printf(",\"tasks\":%" PRIu64 ",\"spans\":%" PRIu64 ",\"unfinished\":%" PRIu64
+           ",\"points\":%" PRIu64 ",\"samples\":%" PRIu64 ",\"counter_values\":%" PRIu64,
+           counts->tasks, counts->spans, counts->unfinished, counts->points, counts->samples,
+           counts->counters);
+}
+
+static void print_json_process(const struct rs_process *process, const struct counts *counts)
+{
+    static const char *const keys[] = {"command", "python", "worker_id", "actor_id", "actor_class"};
+    printf("\n{\"pid\":%d,\"parent_pid\":%d", process->pid, process->parent_pid);
+    print_json_text(",", "role", rs_process_role(process));
+    print_json_text(",", "name", rs_slice_of(process->label));
+    print_json_text(",", "node", rs_slice_of(process->node->id));
+    for (size_t i = 0; i < RS_COUNT_OF(keys); i++) {
+        struct rs_slice value = rs_process_text(process, keys[i]);
+        if (value.size)
+            print_json_text(",", keys[i], value);
+        else
+            printf(",\"%s\":null", keys[i]);
+    }
+    print_json_counts(counts);
+    printf(",\"sample_rate_hz\":%.1f,\"rejected_samples\":%" PRIu64 "}",
+           rate_of(process->sample_rounds, process->sampled_time), process->rejected_samples);
+}
+
+static void print_json(const struct rs_recording *recording, struct census *census)
+{
+    printf("{\"format_version\":%u,\"start_unix_ns\":%" PRIu64 ",\"duration_ns\":%" PRIu64
+           ",\"stored_bytes\":%" PRIu64,
+           recording->format_version, recording->start, recording->end - recording->start,
+           recording->stored_bytes);
+    print_json_counts(&census->total);
+    fputs(",\n\"config\":{", stdout);
+    rs_write_json_attributes(stdout, rs_buffer_slice(&recording->config), NULL);
+    fputs("},\n\"nodes\":[", stdout);
+    for (size_t i = 0; i < recording->nodes.count; i++) {
+        const struct rs_node *node = recording->nodes.items[i];
+        print_json_text(i ? ",\n{" : "\n{", "id", rs_slice_of(node->id));
+        print_json_text(",", "address", rs_slice_of(node->address));
+        print_json_text(",", "hostname", rs_slice_of(node->hostname));
+        putchar('}');
+    }
+    fputs("],\n\"processes\":[", stdout);
+    for (size_t i = 0; i < recording->processes.count; i++) {
+        const struct rs_process *process = recording->processes.items[i];
+        fputs(i ? "," : "", stdout);
+        print_json_process(process, counts_of(census, process));
+    }
+    fputs("],\n\"lost\":[", stdout);
+    for (size_t i = 0; i < recording->losses.count; i++) {
+        const struct rs_loss *loss = &recording->losses.items[i];
+        print_json_text(i ? ",\n{" : "\n{", "source", rs_slice_of(loss->source));
+        print_json_text(",", "cause", rs_slice_of(loss->cause));
+        if (loss->count_unknown)
+            fputs(",\"count\":null}", stdout);
+        else
+            printf(",\"count\":%" PRIu64 "}", loss->count);
+    }
+    puts("]}");
+}
+
+/* Takes over the text. */
+static void print_line(char *text)
+{
+    rs_write_plain(stdout, rs_slice_of(text));
+    putchar('\n');
+    free(text);
+}
+
+static void print_summary(const struct rs_recording *recording, const struct counts *total)
+{
+    char started[64] = "";
+    struct tm calendar;
+    time_t seconds = (time_t)(recording->start / 1000000000);
+    if (gmtime_r(&seconds, &calendar))
+        strftime(started, sizeof started, "%F %T UTC", &calendar);
+    printf("Recorded  %s, for %s; %.1f kB in format %u\n", started,
+           rs_duration(recording->end - recording->start).text,
+           (double)recording->stored_bytes / 1000, recording->format_version);
+    printf("Events    %" PRIu64 " tasks, %" PRIu64 " spans, %" PRIu64 " points, %" PRIu64
+           " counter values; %" PRIu64 " unfinished\n",
+           total->tasks, total->spans, total->points, total->counters, total->unfinished);
+    uint64_t rounds = 0;
+    uint64_t time = 0;
+    uint64_t rejected = 0;
+    for (size_t i = 0; i < recording->processes.count; i++) {
+        rounds += recording->processes.items[i]->sample_rounds;
+        time += recording->processes.items[i]->sampled_time;
+        rejected += recording->processes.items[i]->rejected_samples;
+    }
+    printf("Samples   %" PRIu64 " Python stacks", total->samples);
+    if (rounds)
+        printf(" at %.1f Hz; %" PRIu64 " rejected as torn", rate_of(rounds, time), rejected);
+    putchar('\n');
+    if (recording->hosts.count > 1)
+        puts("Clocks    nodes are aligned by their wall clocks; the error is not measured");
+    if (recording->config.count) {
+        fputs("Config    {", stdout);
+        rs_write_json_attributes(stdout, rs_buffer_slice(&recording->config), NULL);
+        puts("}");
+    }
+}
+
+static void print_text(const struct rs_recording *recording, struct census *census)
+{
+    print_summary(recording, &census->total);
+    printf("\nNodes (%zu)\n", recording->nodes.count);
+    for (size_t i = 0; i < recording->nodes.count; i++) {
+        const struct rs_node *node = recording->nodes.items[i];
+        print_line(rs_format("  %-16s %-20s %s", node->address, node->hostname, node->id));
+    }
+    printf("\nProcesses (%zu)\n  %9s %10s %9s\n", recording->processes.count, "tasks", "spans",
+           "samples");
+    for (size_t i = 0; i < recording->processes.count; i++) {
+        const struct rs_process *process = recording->processes.items[i];
+        const struct counts *counts = counts_of(census, process);
+        print_line(rs_format("  %9" PRIu64 " %10" PRIu64 " %9" PRIu64 "  %s", counts->tasks,
+                             counts->spans, counts->samples, process->label));
+    }
+    puts(recording->losses.count ? "\nLost" : "\nNothing was lost.");
+    for (size_t i = 0; i < recording->losses.count; i++) {
+        const struct rs_loss *loss = &recording->losses.items[i];
+        if (loss->count_unknown)
+            print_line(rs_format("  %s: %s", loss->source, loss->cause));
+        else
+            print_line(rs_format("  %" PRIu64 " %s: %s", loss->count, loss->source, loss->cause));
+    }
+}
+
+static int info(const struct rs_verb *verb, int argc, char **argv)
+{
+    bool json = false;
+    const struct rs_option options[] = {{"json", .flag = &json, .help = "print JSON"}, {0}};
+    int first = rs_parse_options(verb, argc, argv, options, NULL);
+    struct rs_view view = rs_view_of_paths(argc - first, argv + first);
+    RS_AUTO_RECORDING struct rs_recording *recording = rs_view_open(&view);
+    if (!recording)
+        return RS_EXIT_FAILED;
+    struct rs_error error;
+    struct census census = {0};
+    struct rs_visitor visitor = {&census, count_span, count_sample, count_counter};
+    bool done = rs_recording_scan(recording, &view.filter, &visitor, &error);
+    if (done)
+        (json ? print_json : print_text)(recording, &census);
+    free(census.processes.items);
+    done = done && rs_output_close(stdout, "standard output", &error);
+    return done ? RS_EXIT_DONE : rs_report_failure(&error);
+}
+
+const struct rs_verb rs_verb_info = {
+    .name = "info",
+    .arguments = "[PATH...]",
+    .summary = "Show a recording's nodes, processes and losses.",
+    .example = "rayscope info rayscope.out --json",
+    .run = info,
+};

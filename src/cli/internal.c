@@ -1,0 +1,127 @@
+/* What the Python package, and the program itself, ask of the program. Not for users.
+ * Answers are NUL-ended fields on standard output, as paths may hold any other byte. */
+#include "agent/agent.h"
+#include "base/files.h"
+#include "cli/command.h"
+#include "cli/session.h"
+#include "export/pyspy_files.h"
+#include "model/open.h"
+
+#include <stdio.h>
+
+#define FLUSH_TIMEOUT_NS (10 * RS_SECOND)
+/* The job counts as active on a host for this long after its last event there. */
+#define ACTIVE_NS (10 * RS_SECOND)
+
+static void answer(const char *text)
+{
+    fwrite(text, 1, strlen(text) + 1, stdout);
+}
+
+static int32_t number(const char *text)
+{
+    return (int32_t)strtol(text, NULL, 10);
+}
+
+/* OUTPUT -> id, absolute path */
+static bool create(char **arguments, struct rs_error *error)
+{
+    struct rs_settings settings = {0};
+    if (!rs_session_create(&settings, arguments[0], error))
+        return false;
+    answer(settings.id);
+    answer(settings.output);
+    return true;
+}
+
+/* ID OUTPUT RATE CPU_NODES GPU_NODES OWNER -> directory, host, spool, in place, active */
+static bool start(char **arguments, struct rs_error *error)
+{
+    struct rs_settings settings = {
+        .rate = number(arguments[2]),
+        .cpu_nodes = number(arguments[3]),
+        .gpu_nodes = number(arguments[4]),
+    };
+    snprintf(settings.id, sizeof settings.id, "%s", arguments[0]);
+    rs_path(settings.output, "%s", arguments[1]);
+    struct rs_host host;
+    if (!rs_session_start(&host, &settings, number(arguments[5]), error))
+        return false;
+    uint64_t active_ns = host.control->active_ns;
+    answer(host.directory);
+    answer(host.name);
+    answer(host.spool);
+    answer(host.control->in_place ? "1" : "");
+    answer(active_ns && rs_now() < active_ns + ACTIVE_NS ? "1" : "");
+    return true;
+}
+
+/* ID */
+static bool flush(char **arguments, struct rs_error *error)
+{
+    struct rs_host host;
+    rs_host_locate(&host, arguments[0]);
+    struct rs_control *control = rs_control_open(host.directory);
+    return !control || rs_control_flush(control, FLUSH_TIMEOUT_NS) ||
+           rs_fail(error, "the agent could not store its events in time");
+}
+
+/* ID */
+static bool stop(char **arguments, struct rs_error *error)
+{
+    struct rs_host host;
+    rs_host_locate(&host, arguments[0]);
+    return rs_host_stop(&host, error);
+}
+
+/* DIRECTORY */
+static bool agent(char **arguments, struct rs_error *error)
+{
+    return rs_agent_run(arguments[0], error);
+}
+
+/* OUTPUT -> source and cause of each loss */
+static bool losses(char **arguments, struct rs_error *error)
+{
+    RS_AUTO_RECORDING struct rs_recording *recording =
+        rs_recording_open((const char *const *)arguments, 1, error);
+    for (size_t i = 0; recording && i < recording->losses.count; i++) {
+        answer(recording->losses.items[i].source);
+        answer(recording->losses.items[i].cause);
+    }
+    return recording != NULL;
+}
+
+/* OUTPUT FORMAT */
+static bool pyspy_files(char **arguments, struct rs_error *error)
+{
+    RS_AUTO_RECORDING struct rs_recording *recording =
+        rs_recording_open((const char *const *)arguments, 1, error);
+    return recording && rs_write_pyspy_files(recording, arguments[0], arguments[1], error);
+}
+
+static const struct {
+    const char *name;
+    int argument_count;
+    bool (*run)(char **arguments, struct rs_error *error);
+} requests[] = {
+    {"create", 1, create},
+    {"start", 6, start},
+    {"flush", 1, flush},
+    {"stop", 1, stop},
+    {"agent", 1, agent},
+    {"losses", 1, losses},
+    {"pyspy-files", 2, pyspy_files},
+};
+
+static int internal(const struct rs_verb *verb, int argc, char **argv)
+{
+    (void)verb;
+    struct rs_error error;
+    for (size_t i = 0; i < RS_COUNT_OF(requests); i++)
+        if (argc == 2 + requests[i].argument_count && strcmp(argv[1], requests[i].name) == 0)
+            return requests[i].run(argv + 2, &error) ? RS_EXIT_DONE : rs_report_failure(&error);
+    rs_usage_error(NULL, "`internal` is for rayscope's own use");
+}
+
+const struct rs_verb rs_verb_internal = {.name = "internal", .run = internal};

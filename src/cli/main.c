@@ -1,0 +1,43 @@
+/* The `rayscope` program: finds the verb and runs it. */
+#include "base/memory.h"
+#include "cli/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct rs_verb *const verbs[] = {
+    &rs_verb_run,   &rs_verb_info,   &rs_verb_spans,    &rs_verb_top,
+    &rs_verb_flame, &rs_verb_export, &rs_verb_internal,
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: rayscope COMMAND [OPTIONS]\n\nA profiler for whole Ray clusters.\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i < RS_COUNT_OF(verbs); i++)
+        if (verbs[i] != &rs_verb_internal)
+            fprintf(out, "  %-8s %s\n", verbs[i]->name, verbs[i]->summary);
+    fputs("\nExample:\n  rayscope run -- python job.py && rayscope top --mode cpu\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    /* One write for each message, so that it does not mix with a job's output. */
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    if (argc < 2) {
+        print_help(stderr);
+        return RS_EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_help(stdout);
+        return RS_EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("rayscope " RAYSCOPE_VERSION);
+        return RS_EXIT_DONE;
+    }
+    for (size_t i = 0; i < RS_COUNT_OF(verbs); i++)
+        if (strcmp(argv[1], verbs[i]->name) == 0)
+            return verbs[i]->run(verbs[i], argc - 1, argv + 1);
+    rs_usage_error(NULL, "unknown command '%s'", argv[1]);
+}

@@ -1,0 +1,115 @@
+#include "cli/session.h"
+
+#include "base/files.h"
+#include "base/proc.h"
+#include "cli/command.h"
+#include "format/directory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+
+#define DEFAULT_RATE 100
+#define BOOT_DIRECTORY "%s/boot"
+
+static const unsigned char sitecustomize[] = {
+#include "sitecustomize.inc"
+};
+
+/* Without the spaces around it. NULL if it is unset or empty. */
+static char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    value = value ? value + strspn(value, " \t\r\n") : "";
+    size_t size = strlen(value);
+    while (size && strchr(" \t\r\n", value[size - 1]))
+        size--;
+    return size ? rs_format("%.*s", (int)size, value) : NULL;
+}
+
+static bool read_switch(const char *name, bool *value, struct rs_error *error)
+{
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    RS_AUTO_FREE char *text = variable(name);
+    for (size_t i = 0; text && i < RS_COUNT_OF(words); i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *value = i % 2;
+            return true;
+        }
+    }
+    return !text ||
+           rs_fail(error, "%s must be 1/0, true/false, yes/no or on/off, not '%s'", name, text);
+}
+
+static bool read_node_count(const char *name, int32_t *value, struct rs_error *error)
+{
+    RS_AUTO_FREE char *text = variable(name);
+    long count = RS_ALL_NODES;
+    if (text && strcasecmp(text, "all") != 0 && !rs_parse_integer(text, 0, INT32_MAX, &count))
+        return rs_fail(error, "%s must be a number of nodes or 'all', not '%s'", name, text);
+    *value = (int32_t)count;
+    return true;
+}
+
+bool rs_settings_from_environment(struct rs_settings *settings_ret, struct rs_error *error)
+{
+    *settings_ret = (struct rs_settings){0};
+    RS_AUTO_FREE char *text = variable("PYSPY_RATE");
+    long rate = DEFAULT_RATE;
+    bool enabled = true;
+    if (text && !rs_parse_integer(text, 1, RS_MAX_RATE, &rate))
+        return rs_fail(error, "PYSPY_RATE must be a whole number from 1 to %d, not '%s'",
+                       RS_MAX_RATE, text);
+    if (!read_switch("PYSPY_ENABLED", &enabled, error))
+        return false;
+    settings_ret->rate = enabled ? (int32_t)rate : 0;
+    return read_node_count("PYSPY_NUM_CPU_WORKERS", &settings_ret->cpu_nodes, error) &&
+           read_node_count("PYSPY_NUM_GPU_WORKERS", &settings_ret->gpu_nodes, error);
+}
+
+bool rs_session_create(struct rs_settings *settings, const char *output, struct rs_error *error)
+{
+    snprintf(settings->id, sizeof settings->id, "%016" PRIx64, rs_random_id());
+    return rs_directory_create(output, settings->id, settings->output, error);
+}
+
+/* The link to this program leads a Python that lacks the package to ours. */
+static bool write_boot_files(const char *boot)
+{
+    char program[PATH_MAX] = "";
+    if (!rs_make_directories(boot, 0700))
+        return false;
+    RS_AUTO_CLOSE int directory = open(boot, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (faccessat(directory, "sitecustomize.py", F_OK, 0) == 0)
+        return true;
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
+        (symlinkat(program, directory, "program") != 0 && errno != EEXIST))
+        return false;
+    RS_AUTO_FREE char *draft = rs_format("draft-%d", getpid());
+    struct rs_slice source = {(const char *)sitecustomize, sizeof sitecustomize};
+    return rs_write_file(directory, draft, source, 0600) &&
+           renameat(directory, draft, directory, "sitecustomize.py") == 0;
+}
+
+bool rs_session_start(struct rs_host *host, const struct rs_settings *settings, pid_t owner,
+                      struct rs_error *error)
+{
+    rs_host_locate(host, settings->id);
+    if (!rs_host_start(host, settings, owner, error))
+        return false;
+    RS_AUTO_FREE char *boot = rs_format(BOOT_DIRECTORY, host->directory);
+    return write_boot_files(boot) ||
+           rs_fail(error, "cannot write to %s: %s", boot, strerror(errno));
+}
+
+void rs_session_export(const struct rs_host *host)
+{
+    const char *earlier = getenv("PYTHONPATH");
+    bool keep = earlier && *earlier;
+    RS_AUTO_FREE char *path =
+        rs_format(BOOT_DIRECTORY "%s%s", host->directory, keep ? ":" : "", keep ? earlier : "");
+    setenv("PYTHONPATH", path, true);
+    setenv("RAYSCOPE_SESSION", host->directory, true);
+}

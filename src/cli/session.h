@@ -1,0 +1,20 @@
+/* Starting a recording: its settings, and how the Python processes that follow get to join it. */
+#pragma once
+
+#include "agent/host.h"
+
+#define RS_MAX_RATE 10000
+
+/* Everything on, unless a PYSPY_ variable says otherwise. */
+bool rs_settings_from_environment(struct rs_settings *settings_ret, struct rs_error *error);
+
+/* Gives the recording its id, and makes its directory. */
+bool rs_session_create(struct rs_settings *settings, const char *output, struct rs_error *error);
+
+/* Starts the host's agent, and leaves in its directory the `sitecustomize` with which a Python
+ * process joins when it starts. */
+bool rs_session_start(struct rs_host *host, const struct rs_settings *settings, pid_t owner,
+                      struct rs_error *error);
+
+/* Sets the variables by which our children find that file and the agent. */
+void rs_session_export(const struct rs_host *host);

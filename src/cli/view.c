@@ -1,0 +1,129 @@
+#include "cli/view.h"
+
+#include "export/output.h"
+#include "model/open.h"
+
+static uint64_t parse_time(const struct rs_verb *verb, const char *option, const char *text)
+{
+    static const struct {
+        const char *name;
+        double ns;
+    } units[] = {{"", 1e9}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"m", 60e9}, {"h", 3600e9}};
+    char *unit;
+    double value = strtod(text, &unit);
+    for (size_t i = 0; unit != text && value >= 0 && i < RS_COUNT_OF(units); i++)
+        if (strcmp(unit, units[i].name) == 0 && value * units[i].ns < 1e18)
+            return (uint64_t)(value * units[i].ns);
+    rs_usage_error(verb, "%s takes a time from the start, such as 2.5, 300ms or 4m, not '%s'",
+                   option, text);
+}
+
+static uint32_t parse_mode(const struct rs_verb *verb, const char *text)
+{
+    if (strcmp(text, "cpu") == 0)
+        return RS_SAMPLE_ON_CPU;
+    if (strcmp(text, "gil") == 0)
+        return RS_SAMPLE_HOLDS_GIL;
+    if (strcmp(text, "wall") != 0)
+        rs_usage_error(verb, "--mode is wall, cpu or gil, not '%s'", text);
+    return 0;
+}
+
+struct rs_view rs_view_of_paths(int count, char **paths)
+{
+    static const char *const default_path = RS_DEFAULT_PATH;
+    if (count == 0)
+        return (struct rs_view){.paths = &default_path, .path_count = 1};
+    return (struct rs_view){.paths = (const char *const *)paths, .path_count = (size_t)count};
+}
+
+struct rs_view rs_view_parse(const struct rs_verb *verb, int argc, char **argv,
+                             const struct rs_option *own)
+{
+    struct rs_filter filter = {0};
+    const char *since = "0";
+    const char *until = NULL;
+    const char *mode = "wall";
+    const struct rs_option filters[] = {
+        {"node", 0, "NODE", &filter.node, NULL, "only this address, host name or node id"},
+        {"process", 0, "TEXT", &filter.process, NULL, "only this pid, or processes so named"},
+        {"thread", 't', "TEXT", &filter.thread, NULL, "only this thread id, or threads so named"},
+        {"actor", 0, "TEXT", &filter.actor, NULL, "only this actor id, or classes so named"},
+        {"task", 0, "TEXT", &filter.task, NULL, "only what ran in tasks so named"},
+        {"span", 0, "TEXT", &filter.span, NULL, "only spans so named, and samples inside them"},
+        {"since", 0, "TIME", &since, NULL, "only from this time after the start (2.5, 300ms, 4m)"},
+        {"until", 0, "TIME", &until, NULL, "only up to this time after the start"},
+        {"mode", 0, "MODE", &mode, NULL,
+         "which samples count: wall (all; the default), cpu or gil"},
+        {0},
+    };
+    int first = rs_parse_options(verb, argc, argv, own, filters);
+    struct rs_view view = rs_view_of_paths(argc - first, argv + first);
+    view.filter = filter;
+    view.filter.state = parse_mode(verb, mode);
+    view.filter.since = parse_time(verb, "--since", since);
+    view.filter.until = until ? parse_time(verb, "--until", until) : 0;
+    if (until && view.filter.until <= view.filter.since)
+        rs_usage_error(verb, "--until must be later than --since");
+    return view;
+}
+
+struct rs_recording *rs_view_open(const struct rs_view *view)
+{
+    struct rs_error error;
+    struct rs_recording *recording = rs_recording_open(view->paths, view->path_count, &error);
+    if (!recording)
+        rs_report_failure(&error);
+    return recording;
+}
+
+void rs_warn_of_losses(const struct rs_recording *recording, const char *path)
+{
+    if (recording->losses.count == 0)
+        return;
+    const struct rs_loss *first = &recording->losses.items[0];
+    rs_say("warning: %s are missing: %s. `rayscope info %s` lists every loss", first->source,
+           first->cause, path);
+}
+
+int rs_view_finish(const struct rs_view *view, const struct rs_recording *recording)
+{
+    struct rs_error error;
+    if (!rs_output_close(stdout, "standard output", &error))
+        return rs_report_failure(&error);
+    rs_warn_of_losses(recording, view->paths[0]);
+    return RS_EXIT_DONE;
+}
+
+int rs_view_export(const struct rs_view *view, rs_exporter *exporter, const char *path)
+{
+    RS_AUTO_RECORDING struct rs_recording *recording = rs_view_open(view);
+    if (!recording)
+        return RS_EXIT_FAILED;
+    struct rs_error error;
+    FILE *out = rs_output_open(path, &error);
+    if (!out)
+        return rs_report_failure(&error);
+    bool exported = exporter(recording, &view->filter, out, &error);
+    if (!rs_output_close(out, path, &error) || !exported)
+        return rs_report_failure(&error);
+    uint64_t rounds = 0;
+    for (size_t i = 0; i < recording->processes.count; i++)
+        rounds += recording->processes.items[i]->sample_rounds;
+    if (rounds == 0 && exporter != rs_export_chrome && recording->losses.count == 0)
+        rs_say("warning: the output is empty, as this recording has no Python samples");
+    return rs_view_finish(view, recording);
+}
+
+struct rs_figure rs_duration(uint64_t ns)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    double value = (double)ns;
+    size_t unit = 0;
+    for (; value >= 999.5 && unit + 1 < RS_COUNT_OF(units); unit++)
+        value /= 1000;
+    int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+    struct rs_figure figure;
+    snprintf(figure.text, sizeof figure.text, "%.*f %s", decimals, value, units[unit]);
+    return figure;
+}

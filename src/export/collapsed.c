@@ -1,0 +1,60 @@
+/* Collapsed stacks: a line for each stack, root first, then a space and its count of samples. */
+#include "export/export.h"
+
+#include "base/escape.h"
+#include "model/stacks.h"
+
+#include <inttypes.h>
+
+/* The stack as the file shows it. Two files of one name in different folders then look the same. */
+static uint32_t as_written(struct rs_recording *recording, const struct rs_frame_list *frames)
+{
+    uint32_t stack = 0;
+    for (size_t i = 0; i < frames->count; i++) {
+        struct rs_frame frame = rs_frame_get(recording, frames->items[i]);
+        struct rs_slice path = rs_string(recording, frame.file);
+        if (!memchr(rs_short_path(path).data, '/', rs_short_path(path).size))
+            frame.file = rs_intern_add(&recording->strings, rs_short_path(path));
+        stack = rs_stack_add(recording, stack, rs_frame_add(recording, frame));
+    }
+    return stack;
+}
+
+void rs_write_collapsed_profile(struct rs_recording *recording, const struct rs_profile *profile,
+                                FILE *out)
+{
+    struct rs_map counts = {0};
+    struct rs_frame_list frames = {0};
+    for (size_t i = 0; i < profile->entries.count; i++) {
+        frames.count = 0;
+        rs_stack_unfold(recording, profile->entries.items[i].stack, &frames);
+        rs_map_insert(&counts, as_written(recording, &frames))->number +=
+            profile->entries.items[i].tally.samples;
+    }
+    RS_AUTO_BUFFER struct rs_buffer label = {0};
+    for (uint32_t stack = 1; stack <= rs_intern_count(&recording->stacks); stack++) {
+        uint64_t count = rs_map_number(&counts, stack);
+        if (count == 0)
+            continue;
+        frames.count = 0;
+        rs_stack_unfold(recording, stack, &frames);
+        for (size_t depth = 0; depth < frames.count; depth++) {
+            if (depth)
+                fputc(';', out);
+            rs_write_collapsed(out, rs_frame_label(recording, frames.items[depth], &label));
+        }
+        fprintf(out, " %" PRIu64 "\n", count);
+    }
+    free(frames.items);
+    rs_map_free(&counts);
+}
+
+bool rs_export_collapsed(struct rs_recording *recording, const struct rs_filter *filter, FILE *out,
+                         struct rs_error *error)
+{
+    RS_AUTO_PROFILE struct rs_profile profile = {0};
+    if (!rs_profile_collect(&profile, recording, filter, error))
+        return false;
+    rs_write_collapsed_profile(recording, &profile, out);
+    return true;
+}

@@ -1,0 +1,152 @@
+#include "export/pyspy_files.h"
+
+#include "export/export.h"
+#include "export/output.h"
+#include "format/directory.h"
+#include "model/stacks.h"
+
+#include <ctype.h>
+
+#define MAX_NAME_BYTES 120
+
+struct file {
+    struct rs_tracks tracks;
+    struct rs_profile profile;
+};
+
+struct files {
+    struct rs_recording *recording;
+    bool as_tracks;
+    struct rs_intern stems;
+    RS_VECTOR(struct file) by_stem;
+    /* From a process and a sample's scope to its stem's id. */
+    struct rs_map known;
+};
+
+static void put_file_safe(struct rs_buffer *out, struct rs_slice text)
+{
+    text = rs_text_prefix(text, MAX_NAME_BYTES);
+    for (size_t i = 0; i < text.size && out->count < (size_t)2 * MAX_NAME_BYTES - 32; i++) {
+        char letter = text.data[i];
+        if (letter != '<' && letter != '>')
+            *RS_APPEND(*out) = isalnum((unsigned char)letter) || letter == '-' ? letter : '_';
+    }
+}
+
+/* `module.outer.<locals>.name` gives `name`. */
+static struct rs_slice last_part(struct rs_slice name)
+{
+    const char *dot = name.size ? memrchr(name.data, '.', name.size) : NULL;
+    return dot ? (struct rs_slice){dot + 1, (size_t)(name.data + name.size - dot - 1)} : name;
+}
+
+void rs_put_user_name(struct rs_buffer *out, struct rs_slice ray_name)
+{
+    size_t start = out->count;
+    const char *inner = NULL;
+    for (const char *at = ray_name.data; at < ray_name.data + ray_name.size; at++) {
+        if (*at == '(') {
+            inner = at + 1;
+        } else if (*at == ')' && inner) {
+            struct rs_slice name = {inner, (size_t)(at - inner)};
+            /* A number is a setting of Ray's own, as in `SplitBlocks(4)`. */
+            if (name.size && !isdigit((unsigned char)*inner)) {
+                if (out->count > start)
+                    rs_buffer_put_text(out, "_");
+                put_file_safe(out, last_part(name));
+            }
+            inner = NULL;
+        }
+    }
+    struct rs_cursor cursor = rs_cursor_over(ray_name);
+    if (out->count == start)
+        put_file_safe(out, last_part(rs_cursor_until(&cursor, '-')));
+}
+
+static struct rs_slice task_name(const struct rs_recording *recording, uint32_t scope)
+{
+    for (; scope; scope = rs_stack_get(recording, scope).parent) {
+        struct rs_frame frame = rs_frame_get(recording, rs_stack_get(recording, scope).frame);
+        if (frame.kind == RS_TASK_FRAME)
+            return rs_string(recording, frame.name);
+    }
+    return (struct rs_slice){"", 0};
+}
+
+/* 0 for a sample that belongs in no file, such as that of a worker between two tasks. */
+static uint32_t stem_of(struct files *files, const struct rs_sample *sample)
+{
+    const struct rs_process *process = sample->thread->process;
+    if (rs_slice_is(rs_process_role(process), "driver"))
+        return rs_intern_add(&files->stems, rs_slice_of("pyspy_driver"));
+    struct rs_slice name = rs_process_text(process, "actor_class");
+    if (!name.size)
+        name = task_name(files->recording, sample->scope);
+    if (!name.size)
+        return 0;
+    RS_AUTO_BUFFER struct rs_buffer stem = {0};
+    rs_buffer_put_text(&stem, "pyspy_worker_");
+    put_file_safe(&stem, rs_slice_of(process->node->address));
+    rs_buffer_put_text(&stem, "_");
+    rs_put_user_name(&stem, name);
+    return rs_intern_add(&files->stems, rs_buffer_slice(&stem));
+}
+
+static void visit_sample(void *context, const struct rs_sample *sample)
+{
+    struct files *files = context;
+    uint64_t key = (uint64_t)(sample->thread->process->index + 1) << 32 | sample->scope;
+    if (!rs_map_find(&files->known, key))
+        rs_map_insert(&files->known, key)->number = stem_of(files, sample);
+    uint64_t stem = rs_map_number(&files->known, key);
+    if (stem == 0)
+        return;
+    while (files->by_stem.count < stem)
+        *RS_APPEND(files->by_stem) = (struct file){0};
+    if (files->as_tracks)
+        rs_tracks_add(&files->by_stem.items[stem - 1].tracks, sample);
+    else
+        rs_profile_add(&files->by_stem.items[stem - 1].profile, sample);
+}
+
+static bool write_file(const struct files *files, uint32_t stem, const char *directory,
+                       const char *format, struct rs_error *error)
+{
+    const struct file *file = &files->by_stem.items[stem - 1];
+    bool raw = strcmp(format, "raw") == 0;
+    const char *extension = files->as_tracks ? "speedscope.json" : raw ? "raw" : "svg";
+    RS_AUTO_FREE char *name =
+        rs_format("%s.%s", rs_intern_get(&files->stems, stem).data, extension);
+    RS_AUTO_FREE char *path = rs_format("%s/%s", directory, name);
+    FILE *out =
+        rs_directory_claim_file(directory, name, error) ? rs_output_open(path, error) : NULL;
+    if (!out)
+        return false;
+    if (files->as_tracks)
+        rs_write_speedscope(files->recording, &file->tracks, out);
+    else if (raw)
+        rs_write_collapsed_profile(files->recording, &file->profile, out);
+    else
+        rs_write_flame(files->recording, &file->profile, out);
+    return rs_output_close(out, path, error);
+}
+
+bool rs_write_pyspy_files(struct rs_recording *recording, const char *directory, const char *format,
+                          struct rs_error *error)
+{
+    struct files files = {.recording = recording, .as_tracks = strcmp(format, "speedscope") == 0};
+    /* The driver gets its file even if it was too quick to be sampled. */
+    rs_intern_add(&files.stems, rs_slice_of("pyspy_driver"));
+    *RS_APPEND(files.by_stem) = (struct file){0};
+    struct rs_visitor visitor = {.context = &files, .sample = visit_sample};
+    bool done = rs_recording_scan(recording, &(struct rs_filter){0}, &visitor, error);
+    for (uint32_t i = 0; i < files.by_stem.count; i++) {
+        done = done && write_file(&files, i + 1, directory, format, error);
+        rs_tracks_free(&files.by_stem.items[i].tracks);
+        rs_profile_free(&files.by_stem.items[i].profile);
+    }
+    free(files.by_stem.items);
+    rs_intern_free(&files.stems);
+    rs_map_free(&files.known);
+    return done;
+}

@@ -1,0 +1,228 @@
+#include "model/open.h"
+
+#include "base/files.h"
+#include "format/attributes.h"
+#include "format/directory.h"
+#include "format/segment_reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+void rs_recording_note_damage(struct rs_recording *recording, const struct rs_segment *segment,
+                              uint64_t count)
+{
+    if (count == 0)
+        return;
+    RS_AUTO_FREE char *cause = rs_format("%s is damaged", segment->path);
+    rs_recording_add_loss(recording, rs_slice_of("blocks"), rs_slice_of(cause), count);
+}
+
+static void replace(struct rs_buffer *buffer, struct rs_slice bytes)
+{
+    buffer->count = 0;
+    rs_buffer_put(buffer, bytes.data, bytes.size);
+}
+
+static void read_note(struct rs_recording *recording, struct rs_host_record *host,
+                      struct rs_slice kind, struct rs_slice attributes)
+{
+    if (rs_slice_is(kind, "host")) {
+        replace(&host->attributes, attributes);
+    } else if (rs_slice_is(kind, "config")) {
+        struct rs_cursor cursor = rs_cursor_over(attributes);
+        for (struct rs_attribute attribute; rs_attributes_next(&cursor, &attribute);)
+            rs_attributes_set(&recording->config, attribute.key, attribute.value);
+    } else if (rs_slice_is(kind, "node")) {
+        struct rs_node *node = rs_recording_node(recording, rs_attributes_text(attributes, "id"));
+        node->address = rs_recording_keep(recording, rs_attributes_text(attributes, "address"));
+        node->hostname = rs_recording_keep(recording, rs_attributes_text(attributes, "hostname"));
+    }
+}
+
+static void read_process(struct rs_process *process, const struct rs_rows *rows,
+                         const uint64_t *row)
+{
+    process->pid = (pid_t)row[RS_PROCESS_PID];
+    process->parent_pid = (pid_t)row[RS_PROCESS_PARENT_PID];
+    process->start = row[RS_PROCESS_START];
+    process->end = row[RS_PROCESS_END];
+    process->sampled_time = row[RS_PROCESS_SAMPLED_TIME];
+    process->sample_rounds = row[RS_PROCESS_SAMPLE_ROUNDS];
+    process->rejected_samples = row[RS_PROCESS_REJECTED_SAMPLES];
+    struct rs_cursor cursor = rs_cursor_over(rs_rows_bytes(rows, row[RS_PROCESS_ATTRIBUTES]));
+    for (struct rs_attribute attribute; rs_attributes_next(&cursor, &attribute);)
+        rs_attributes_set(&process->attributes, attribute.key, attribute.value);
+}
+
+static void read_row(struct rs_recording *recording, struct rs_host_record *host,
+                     const struct rs_rows *rows, const uint64_t *row)
+{
+    if (rows->kind == RS_TABLE_CLOCKS && !host->has_clock) {
+        host->has_clock = true;
+        host->clock_offset = row[RS_CLOCK_UNIX_TIME] - row[RS_CLOCK_TIME];
+    } else if (rows->kind == RS_TABLE_NOTES) {
+        read_note(recording, host, rs_rows_bytes(rows, row[RS_NOTE_KIND]),
+                  rs_rows_bytes(rows, row[RS_NOTE_ATTRIBUTES]));
+    } else if (rows->kind == RS_TABLE_PROCESSES) {
+        read_process(rs_recording_process(recording, host, row[RS_PROCESS_ID]), rows, row);
+    } else if (rows->kind == RS_TABLE_THREADS) {
+        struct rs_process *process = rs_recording_process(recording, host, row[RS_THREAD_PROCESS]);
+        struct rs_slice name = rs_rows_bytes(rows, row[RS_THREAD_NAME]);
+        struct rs_thread_record *thread =
+            rs_recording_thread(recording, process, (pid_t)row[RS_THREAD_ID]);
+        if (name.size)
+            thread->name = rs_recording_keep(recording, name);
+    } else if (rows->kind == RS_TABLE_LOSSES) {
+        rs_recording_add_loss(recording, rs_rows_bytes(rows, row[RS_LOSS_SOURCE]),
+                              rs_rows_bytes(rows, row[RS_LOSS_CAUSE]), row[RS_LOSS_COUNT]);
+    }
+}
+
+static bool read_segment(struct rs_recording *recording, struct rs_segment *segment,
+                         struct rs_error *error)
+{
+    struct rs_host_record *host = segment->host;
+    RS_AUTO_SEGMENT struct rs_segment_reader reader;
+    if (!rs_segment_open(&reader, segment->path, SIZE_MAX, error))
+        return false;
+    segment->size = reader.mapping.size;
+    recording->stored_bytes += segment->size;
+    recording->format_version = RS_MAX(recording->format_version, reader.version);
+    bool sealed = false;
+    while (rs_segment_next(&reader)) {
+        uint32_t kind = reader.block.kind;
+        sealed = kind == RS_TABLE_SEAL;
+        if (rs_schemas[kind].time >= 0) {
+            host->first_time = RS_MIN(host->first_time, reader.block.first_time);
+            host->last_time = RS_MAX(host->last_time, reader.block.last_time);
+        }
+        if ((kind < RS_TABLE_CLOCKS || kind > RS_TABLE_LOSSES) && !sealed)
+            continue;
+        const struct rs_rows *rows = rs_segment_rows(&reader);
+        for (size_t i = 0; i < rows->rows.count; i++)
+            read_row(recording, host, rows, rows->rows.items[i].cells);
+    }
+    rs_recording_note_damage(recording, segment,
+                             reader.damaged_stretches + reader.damaged_payloads);
+    if (!sealed) {
+        RS_AUTO_FREE char *cause =
+            rs_format("the data of %s is still being written, or was cut short", host->name);
+        rs_recording_add_loss(recording, rs_slice_of("events"), rs_slice_of(cause), 0);
+    }
+    return true;
+}
+
+static int by_path(const void *a, const void *b)
+{
+    return strcmp(((const struct rs_segment *)a)->path, ((const struct rs_segment *)b)->path);
+}
+
+static bool add_host(struct rs_recording *recording, const char *data, const char *name,
+                     struct rs_error *error)
+{
+    RS_AUTO_FREE char *path = rs_format("%s/%s", data, name);
+    for (size_t i = 0; i < recording->hosts.count; i++)
+        if (strcmp(recording->hosts.items[i]->path, path) == 0)
+            return true;
+    RS_AUTO_DIRECTORY DIR *listing = rs_open_directory(AT_FDCWD, path);
+    if (!listing)
+        return errno == ENOTDIR || rs_fail(error, "cannot read %s: %s", path, strerror(errno));
+    struct rs_host_record *host = rs_alloc(1, sizeof *host);
+    host->path = rs_format("%s", path);
+    host->name = rs_recording_keep(recording, rs_slice_of(name));
+    host->first_time = UINT64_MAX;
+    *RS_APPEND(recording->hosts) = host;
+    for (const char *file; (file = rs_next_name(listing));)
+        if (rs_ends_with(file, RS_SEGMENT_SUFFIX))
+            *RS_APPEND(recording->segments) =
+                (struct rs_segment){.path = rs_format("%s/%s", path, file), .host = host};
+    return true;
+}
+
+static bool add_path(struct rs_recording *recording, const char *path, struct rs_error *error)
+{
+    char absolute[PATH_MAX];
+    if (!realpath(path, absolute))
+        return rs_fail(error,
+                       "cannot open '%s': %s; give the directory of a recording, as made by "
+                       "`rayscope run`",
+                       path, strerror(errno));
+    RS_AUTO_FREE char *data = rs_format("%s/" RS_DATA_DIRECTORY, absolute);
+    RS_AUTO_DIRECTORY DIR *listing = rs_open_directory(AT_FDCWD, data);
+    if (!listing && (errno == ENOENT || errno == ENOTDIR))
+        return rs_fail(error,
+                       "'%s' is not a recording; give the directory that `rayscope run` "
+                       "wrote, which holds " RS_DATA_DIRECTORY,
+                       path);
+    if (!listing)
+        return rs_fail(error, "cannot read %s: %s", data, strerror(errno));
+    for (const char *name; (name = rs_next_name(listing));)
+        if (!add_host(recording, data, name, error))
+            return false;
+    return true;
+}
+
+static void align_times(struct rs_recording *recording)
+{
+    recording->start = UINT64_MAX;
+    for (size_t i = 0; i < recording->hosts.count; i++) {
+        const struct rs_host_record *host = recording->hosts.items[i];
+        if (host->has_clock) {
+            recording->start = RS_MIN(recording->start, host->first_time + host->clock_offset);
+            recording->end = RS_MAX(recording->end, host->last_time + host->clock_offset);
+        }
+    }
+    recording->start = RS_MIN(recording->start, recording->end);
+    for (size_t i = 0; i < recording->hosts.count; i++) {
+        /* Damage took its clock pairs. The best guess is that it started with the others. */
+        struct rs_host_record *host = recording->hosts.items[i];
+        if (!host->has_clock && host->first_time <= host->last_time) {
+            host->clock_offset = recording->start - host->first_time;
+            recording->end = RS_MAX(recording->end, host->last_time + host->clock_offset);
+        }
+    }
+    for (size_t i = 0; i < recording->processes.count; i++) {
+        struct rs_process *process = recording->processes.items[i];
+        process->start = RS_MAX(process->start + process->host->clock_offset, recording->start);
+        if (process->end)
+            process->end += process->host->clock_offset;
+    }
+}
+
+static void place_processes(struct rs_recording *recording)
+{
+    /* Those that know their Ray node go first, and the others on their host join them there. */
+    for (int with_node = 1; with_node >= 0; with_node--)
+        for (size_t i = 0; i < recording->processes.count; i++)
+            if ((rs_process_text(recording->processes.items[i], "node_id").size > 0) == with_node)
+                rs_recording_place_process(recording, recording->processes.items[i]);
+}
+
+static bool load(struct rs_recording *recording, const char *const *paths, size_t count,
+                 struct rs_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!add_path(recording, paths[i], error))
+            return false;
+    if (recording->segments.count == 0)
+        return rs_fail(error, "the recording in '%s' has no data: its agent never wrote any",
+                       paths[0]);
+    RS_SORT(recording->segments, by_path);
+    for (size_t i = 0; i < recording->segments.count; i++)
+        if (!read_segment(recording, &recording->segments.items[i], error))
+            return false;
+    align_times(recording);
+    place_processes(recording);
+    return true;
+}
+
+struct rs_recording *rs_recording_open(const char *const *paths, size_t count,
+                                       struct rs_error *error)
+{
+    struct rs_recording *recording = rs_alloc(1, sizeof *recording);
+    if (load(recording, paths, count, error))
+        return recording;
+    rs_recording_close(recording);
+    return NULL;
+}

@@ -1,0 +1,12 @@
+/* Opens recordings: finds their segments and reads everything in them but the events. */
+#pragma once
+
+#include "model/recording.h"
+
+/* Several paths merge. NULL on failure. */
+struct rs_recording *rs_recording_open(const char *const *paths, size_t count,
+                                       struct rs_error *error);
+
+/* Reports damaged blocks among the recording's losses. */
+void rs_recording_note_damage(struct rs_recording *recording, const struct rs_segment *segment,
+                              uint64_t count);

@@ -1,0 +1,149 @@
+#include "model/recording.h"
+
+#include "format/attributes.h"
+
+const char *rs_recording_keep(struct rs_recording *recording, struct rs_slice text)
+{
+    return rs_string(recording, rs_intern_add(&recording->strings, text)).data;
+}
+
+struct rs_slice rs_process_text(const struct rs_process *process, const char *key)
+{
+    return rs_attributes_text(rs_buffer_slice(&process->attributes), key);
+}
+
+struct rs_slice rs_process_role(const struct rs_process *process)
+{
+    struct rs_slice role = rs_process_text(process, "role");
+    return role.size ? role : rs_slice_of("process");
+}
+
+struct rs_process *rs_recording_process(struct rs_recording *recording, struct rs_host_record *host,
+                                        uint64_t id)
+{
+    struct rs_map_entry *entry = rs_map_insert(&recording->process_by_id, id ? id : UINT64_MAX);
+    if (!entry->pointer) {
+        struct rs_process *process = rs_alloc(1, sizeof *process);
+        *process = (struct rs_process){.id = id, .index = recording->processes.count, .host = host};
+        *RS_APPEND(recording->processes) = entry->pointer = process;
+    }
+    return entry->pointer;
+}
+
+struct rs_thread_record *rs_recording_thread(struct rs_recording *recording,
+                                             struct rs_process *process, pid_t tid)
+{
+    struct rs_map_entry *entry = rs_map_insert(&process->threads, (uint64_t)(uint32_t)tid + 1);
+    if (!entry->pointer) {
+        struct rs_thread_record *thread = rs_alloc(1, sizeof *thread);
+        *thread = (struct rs_thread_record){recording->threads.count, process, tid, "thread"};
+        *RS_APPEND(recording->threads) = entry->pointer = thread;
+    }
+    return entry->pointer;
+}
+
+struct rs_node *rs_recording_node(struct rs_recording *recording, struct rs_slice id)
+{
+    /* Kept strings are interned, so equal ones have one address. */
+    const char *kept = rs_recording_keep(recording, id);
+    for (size_t i = 0; i < recording->nodes.count; i++)
+        if (recording->nodes.items[i]->id == kept)
+            return recording->nodes.items[i];
+    struct rs_node *node = rs_alloc(1, sizeof *node);
+    *node = (struct rs_node){kept, "", ""};
+    *RS_APPEND(recording->nodes) = node;
+    return node;
+}
+
+void rs_recording_add_loss(struct rs_recording *recording, struct rs_slice source,
+                           struct rs_slice cause, uint64_t count)
+{
+    struct rs_loss loss = {
+        rs_recording_keep(recording, source),
+        rs_recording_keep(recording, cause),
+        count,
+        count == 0,
+    };
+    for (size_t i = 0; i < recording->losses.count; i++) {
+        struct rs_loss *known = &recording->losses.items[i];
+        if (known->source == loss.source && known->cause == loss.cause) {
+            known->count += count;
+            known->count_unknown |= loss.count_unknown;
+            return;
+        }
+    }
+    *RS_APPEND(recording->losses) = loss;
+}
+
+static struct rs_node *node_of(struct rs_recording *recording, const struct rs_process *process)
+{
+    struct rs_host_record *host = process->host;
+    struct rs_slice id = rs_process_text(process, "node_id");
+    if (!id.size && host->default_node)
+        return host->default_node;
+    struct rs_slice hostname = rs_attributes_text(rs_buffer_slice(&host->attributes), "hostname");
+    struct rs_slice address = id.size ? rs_process_text(process, "node_address") : hostname;
+    struct rs_node *node = rs_recording_node(recording, id.size ? id : rs_slice_of(host->name));
+    if (!*node->address)
+        node->address = rs_recording_keep(recording, address);
+    if (!*node->hostname)
+        node->hostname = rs_recording_keep(recording, hostname);
+    if (!host->default_node)
+        host->default_node = node;
+    return node;
+}
+
+static void put_word(struct rs_buffer *label, struct rs_slice word)
+{
+    rs_buffer_put(label, word.data, word.size);
+    if (word.size)
+        rs_buffer_put_text(label, " ");
+}
+
+void rs_recording_place_process(struct rs_recording *recording, struct rs_process *process)
+{
+    process->node = node_of(recording, process);
+    RS_AUTO_BUFFER struct rs_buffer label = {0};
+    struct rs_slice worker = rs_process_text(process, "worker_id");
+    bool is_worker = rs_slice_is(rs_process_role(process), "worker");
+    put_word(&label, rs_process_role(process));
+    if (is_worker)
+        put_word(&label, (struct rs_slice){worker.data, RS_MIN(worker.size, 8)});
+    put_word(&label, rs_process_text(process, is_worker ? "actor_class" : "command"));
+    rs_buffer_printf(&label, "(pid %d on %s)", process->pid, process->node->address);
+    process->label = rs_recording_keep(recording, rs_buffer_slice(&label));
+}
+
+void rs_recording_close(struct rs_recording *recording)
+{
+    if (!recording)
+        return;
+    for (size_t i = 0; i < recording->hosts.count; i++) {
+        free(recording->hosts.items[i]->path);
+        rs_buffer_free(&recording->hosts.items[i]->attributes);
+        free(recording->hosts.items[i]);
+    }
+    for (size_t i = 0; i < recording->processes.count; i++) {
+        rs_buffer_free(&recording->processes.items[i]->attributes);
+        rs_map_free(&recording->processes.items[i]->threads);
+        free(recording->processes.items[i]);
+    }
+    for (size_t i = 0; i < recording->nodes.count; i++)
+        free(recording->nodes.items[i]);
+    for (size_t i = 0; i < recording->threads.count; i++)
+        free(recording->threads.items[i]);
+    for (size_t i = 0; i < recording->segments.count; i++)
+        free(recording->segments.items[i].path);
+    free(recording->hosts.items);
+    free(recording->nodes.items);
+    free(recording->processes.items);
+    free(recording->threads.items);
+    free(recording->losses.items);
+    free(recording->segments.items);
+    rs_buffer_free(&recording->config);
+    rs_map_free(&recording->process_by_id);
+    rs_intern_free(&recording->strings);
+    rs_intern_free(&recording->frames);
+    rs_intern_free(&recording->stacks);
+    free(recording);
+}

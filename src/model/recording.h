@@ -1,0 +1,118 @@
+/* An open recording: its nodes, processes, threads and losses, and the dictionaries that events
+ * refer to. The events themselves are streamed by scan.h. Times are Unix nanoseconds.
+ * Everything belongs to the recording, and only one thread may use it. */
+#pragma once
+
+#include "base/error.h"
+#include "base/intern.h"
+#include "format/tables.h"
+
+#include <sys/types.h>
+
+/* Where one agent ran. Its events share a clock. */
+struct rs_host_record {
+    char *path;
+    const char *name;
+    struct rs_buffer attributes;
+    bool has_clock;
+    /* Turns the host's stored times into ours. */
+    uint64_t clock_offset;
+    uint64_t first_time, last_time;
+    /* The node of its processes that Ray does not know. */
+    struct rs_node *default_node;
+};
+
+/* A Ray node, or a host without Ray. */
+struct rs_node {
+    /* Ray's id, or the host's name. */
+    const char *id;
+    const char *address;
+    const char *hostname;
+};
+
+struct rs_process {
+    uint64_t id;
+    /* Dense, and unlike the pid unique across nodes. */
+    size_t index;
+    pid_t pid, parent_pid;
+    struct rs_host_record *host;
+    const struct rs_node *node;
+    /* `end` is 0 if the recording does not have it. */
+    uint64_t start, end;
+    uint64_t sampled_time, sample_rounds, rejected_samples;
+    struct rs_buffer attributes;
+    /* Its role, worker id, class and node, for people. */
+    const char *label;
+    struct rs_map threads;
+};
+
+struct rs_thread_record {
+    size_t index;
+    const struct rs_process *process;
+    pid_t tid;
+    const char *name;
+};
+
+struct rs_loss {
+    const char *source, *cause;
+    uint64_t count;
+    bool count_unknown;
+};
+
+struct rs_segment {
+    char *path;
+    struct rs_host_record *host;
+    /* As it was at open, so that a growing file reads the same each time. */
+    size_t size;
+};
+
+struct rs_recording {
+    uint32_t format_version;
+    uint64_t start, end;
+    uint64_t stored_bytes;
+    struct rs_buffer config;
+    RS_VECTOR(struct rs_host_record *) hosts;
+    RS_VECTOR(struct rs_node *) nodes;
+    RS_VECTOR(struct rs_process *) processes;
+    RS_VECTOR(struct rs_thread_record *) threads;
+    RS_VECTOR(struct rs_loss) losses;
+    RS_VECTOR(struct rs_segment) segments;
+    struct rs_map process_by_id;
+    struct rs_intern strings, frames, stacks;
+};
+
+void rs_recording_close(struct rs_recording *recording);
+
+static inline void rs_recording_guard(struct rs_recording **recording)
+{
+    rs_recording_close(*recording);
+}
+
+#define RS_AUTO_RECORDING __attribute__((cleanup(rs_recording_guard)))
+
+/* These add the entry if it is new: damage may have taken its own row. */
+struct rs_process *rs_recording_process(struct rs_recording *recording, struct rs_host_record *host,
+                                        uint64_t id);
+struct rs_thread_record *rs_recording_thread(struct rs_recording *recording,
+                                             struct rs_process *process, pid_t tid);
+struct rs_node *rs_recording_node(struct rs_recording *recording, struct rs_slice id);
+
+/* Adds to the loss with the same source and cause. A count of 0 is unknown. */
+void rs_recording_add_loss(struct rs_recording *recording, struct rs_slice source,
+                           struct rs_slice cause, uint64_t count);
+
+/* Gives a process its node and label, once its attributes and those of its neighbours are known. */
+void rs_recording_place_process(struct rs_recording *recording, struct rs_process *process);
+
+/* A NUL-ended copy that lives as long as the recording. */
+const char *rs_recording_keep(struct rs_recording *recording, struct rs_slice text);
+
+/* Empty if it has none. */
+struct rs_slice rs_process_text(const struct rs_process *process, const char *key);
+/* "driver", "worker", or "process" for one that is neither. */
+struct rs_slice rs_process_role(const struct rs_process *process);
+
+static inline struct rs_slice rs_string(const struct rs_recording *recording, uint32_t id)
+{
+    return rs_intern_get(&recording->strings, id);
+}

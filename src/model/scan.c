@@ -1,0 +1,225 @@
+#include "model/scan.h"
+
+#include "format/segment_reader.h"
+#include "model/open.h"
+#include "model/stacks.h"
+
+/* Far above what a writer reaches before it starts a new segment. */
+#define MAX_DICTIONARY_ID ((uint64_t)1 << 24)
+
+/* From a segment's ids to the recording's. `lost` stands in for entries that damage took. */
+struct translation {
+    RS_VECTOR(uint32_t) ids;
+    uint32_t lost;
+};
+
+struct provisional_span {
+    struct rs_span span;
+    char attributes[];
+};
+
+struct scan {
+    struct rs_recording *recording;
+    const struct rs_filter *filter;
+    const struct rs_visitor *visitor;
+    struct rs_host_record *host;
+    struct translation strings, frames, stacks;
+    /* For each process, by span id. */
+    RS_VECTOR(struct rs_map) provisional;
+    const struct rs_thread_record *last_thread;
+    bool last_thread_passes;
+};
+
+static inline uint32_t translate(const struct translation *translation, uint64_t id)
+{
+    uint32_t known = id < translation->ids.count ? translation->ids.items[id] : 0;
+    return known || !id ? known : translation->lost;
+}
+
+static void define(struct translation *translation, uint64_t id, uint32_t known)
+{
+    if (id == 0 || id > MAX_DICTIONARY_ID)
+        return;
+    while (translation->ids.count <= id)
+        *RS_APPEND(translation->ids) = 0;
+    translation->ids.items[id] = known;
+}
+
+static void read_string(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    struct rs_slice text = rs_rows_bytes(rows, row[RS_STRING_TEXT]);
+    define(&scan->strings, row[RS_STRING_ID], rs_intern_add(&scan->recording->strings, text));
+}
+
+static void read_frame(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    (void)rows;
+    struct rs_frame frame = {
+        .kind = (uint32_t)RS_MIN(row[RS_FRAME_KIND], RS_MARKER_FRAME),
+        .name = translate(&scan->strings, row[RS_FRAME_NAME]),
+        .file = translate(&scan->strings, row[RS_FRAME_FILE]),
+        .line = (uint32_t)row[RS_FRAME_LINE],
+    };
+    define(&scan->frames, row[RS_FRAME_ID], rs_frame_add(scan->recording, frame));
+}
+
+static void read_stack(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    (void)rows;
+    uint32_t parent = translate(&scan->stacks, row[RS_STACK_PARENT]);
+    uint32_t frame = translate(&scan->frames, row[RS_STACK_FRAME]);
+    if (frame)
+        define(&scan->stacks, row[RS_STACK_ID], rs_stack_add(scan->recording, parent, frame));
+}
+
+/* NULL if the filter leaves it out. */
+static inline const struct rs_thread_record *find_thread(struct scan *scan, uint64_t process_id,
+                                                         uint64_t tid)
+{
+    const struct rs_thread_record *thread = scan->last_thread;
+    if (!thread || thread->tid != (pid_t)tid || thread->process->id != process_id) {
+        struct rs_process *process = rs_recording_process(scan->recording, scan->host, process_id);
+        if (!process->node)
+            rs_recording_place_process(scan->recording, process);
+        thread = scan->last_thread = rs_recording_thread(scan->recording, process, (pid_t)tid);
+        scan->last_thread_passes = rs_filter_thread(scan->filter, thread);
+    }
+    return scan->last_thread_passes ? thread : NULL;
+}
+
+static inline void visit_span(const struct scan *scan, const struct rs_span *span)
+{
+    if (rs_filter_span(scan->filter, scan->recording, span))
+        scan->visitor->span(scan->visitor->context, span);
+}
+
+static void update_provisional(struct scan *scan, const struct rs_span *span)
+{
+    while (scan->provisional.count <= span->thread->process->index)
+        *RS_APPEND(scan->provisional) = (struct rs_map){0};
+    struct rs_map *by_id = &scan->provisional.items[span->thread->process->index];
+    free(rs_map_pointer(by_id, span->id));
+    rs_map_remove(by_id, span->id);
+    if (!(span->flags & RS_SPAN_PROVISIONAL) || !span->id)
+        return;
+    struct provisional_span *kept = rs_alloc(1, sizeof *kept + span->attributes.size);
+    kept->span = *span;
+    kept->span.attributes.data =
+        memcpy(kept->attributes, span->attributes.data, span->attributes.size);
+    rs_map_insert(by_id, span->id)->pointer = kept;
+}
+
+static void read_span(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    struct rs_span span = {
+        .thread = find_thread(scan, row[RS_SPAN_PROCESS], row[RS_SPAN_THREAD]),
+        .id = row[RS_SPAN_ID],
+        .parent = row[RS_SPAN_PARENT],
+        .task = row[RS_SPAN_TASK],
+        .name = translate(&scan->strings, row[RS_SPAN_NAME]),
+        .task_name = translate(&scan->strings, row[RS_SPAN_TASK_NAME]),
+        .flags = (uint32_t)row[RS_SPAN_FLAGS],
+        .start = row[RS_SPAN_START] + scan->host->clock_offset,
+        .duration = row[RS_SPAN_DURATION],
+        .self_time = row[RS_SPAN_DURATION] - RS_MIN(row[RS_SPAN_CHILD_TIME], row[RS_SPAN_DURATION]),
+        .attributes = rs_rows_bytes(rows, row[RS_SPAN_ATTRIBUTES]),
+    };
+    if (span.thread && span.flags & (RS_SPAN_PROVISIONAL | RS_SPAN_REPLACES))
+        update_provisional(scan, &span);
+    if (span.thread && !(span.flags & RS_SPAN_PROVISIONAL))
+        visit_span(scan, &span);
+}
+
+/* What no row replaced was open for as long as we know of its process. */
+static void visit_provisional(struct scan *scan, struct rs_map *by_id)
+{
+    for (size_t i = 0; i < by_id->capacity; i++) {
+        struct provisional_span *kept = by_id->entries[i].pointer;
+        if (!kept)
+            continue;
+        const struct rs_process *process = kept->span.thread->process;
+        uint64_t end = process->host->last_time + process->host->clock_offset;
+        end = RS_MAX(process->end ? process->end : end, kept->span.start + kept->span.duration);
+        kept->span.duration = end - kept->span.start;
+        visit_span(scan, &kept->span);
+        free(kept);
+    }
+    rs_map_free(by_id);
+}
+
+static void read_sample(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    (void)rows;
+    struct rs_sample sample = {
+        .thread = find_thread(scan, row[RS_SAMPLE_PROCESS], row[RS_SAMPLE_THREAD]),
+        .time = row[RS_SAMPLE_TIME] + scan->host->clock_offset,
+        .weight = row[RS_SAMPLE_WEIGHT],
+        .state = (uint32_t)row[RS_SAMPLE_STATE],
+        .stack = translate(&scan->stacks, row[RS_SAMPLE_STACK]),
+        .scope = translate(&scan->stacks, row[RS_SAMPLE_SCOPE]),
+        .task = row[RS_SAMPLE_TASK],
+    };
+    if (sample.thread && sample.stack && rs_filter_sample(scan->filter, scan->recording, &sample))
+        scan->visitor->sample(scan->visitor->context, &sample);
+}
+
+static void read_counter(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    (void)rows;
+    struct rs_counter counter = {
+        .thread = find_thread(scan, row[RS_COUNTER_PROCESS], row[RS_COUNTER_THREAD]),
+        .time = row[RS_COUNTER_TIME] + scan->host->clock_offset,
+        .name = translate(&scan->strings, row[RS_COUNTER_NAME]),
+        .value = rs_double_from_bits(row[RS_COUNTER_VALUE]),
+    };
+    if (counter.thread && rs_filter_time(scan->filter, scan->recording, counter.time, counter.time))
+        scan->visitor->counter(scan->visitor->context, &counter);
+}
+
+static bool scan_segment(struct scan *scan, const struct rs_segment *segment,
+                         struct rs_error *error)
+{
+    const struct rs_visitor *visitor = scan->visitor;
+    void (*const readers[RS_TABLE_LIMIT])(struct scan *, const struct rs_rows *,
+                                          const uint64_t *) = {
+        [RS_TABLE_STRINGS] = read_string,
+        [RS_TABLE_FRAMES] = visitor->sample ? read_frame : NULL,
+        [RS_TABLE_STACKS] = visitor->sample ? read_stack : NULL,
+        [RS_TABLE_SPANS] = visitor->span ? read_span : NULL,
+        [RS_TABLE_SAMPLES] = visitor->sample ? read_sample : NULL,
+        [RS_TABLE_COUNTERS] = visitor->counter ? read_counter : NULL,
+    };
+    RS_AUTO_SEGMENT struct rs_segment_reader reader;
+    if (!rs_segment_open(&reader, segment->path, segment->size, error))
+        return false;
+    scan->host = segment->host;
+    scan->strings.ids.count = scan->frames.ids.count = scan->stacks.ids.count = 0;
+    while (rs_segment_next(&reader)) {
+        const struct rs_rows *rows = readers[reader.block.kind] ? rs_segment_rows(&reader) : NULL;
+        for (size_t i = 0; rows && i < rows->rows.count; i++)
+            readers[reader.block.kind](scan, rows, rows->rows.items[i].cells);
+    }
+    rs_recording_note_damage(scan->recording, segment, reader.damaged_payloads);
+    return true;
+}
+
+bool rs_recording_scan(struct rs_recording *recording, const struct rs_filter *filter,
+                       const struct rs_visitor *visitor, struct rs_error *error)
+{
+    struct scan scan = {.recording = recording, .filter = filter, .visitor = visitor};
+    scan.strings.lost = rs_intern_add(&recording->strings, rs_slice_of("[lost]"));
+    scan.frames.lost = rs_frame_add(
+        recording, (struct rs_frame){.kind = RS_MARKER_FRAME, .name = scan.strings.lost});
+    scan.stacks.lost = rs_stack_add(recording, 0, scan.frames.lost);
+
+    bool done = true;
+    for (size_t i = 0; done && i < recording->segments.count; i++)
+        done = scan_segment(&scan, &recording->segments.items[i], error);
+    for (size_t i = 0; i < scan.provisional.count; i++)
+        visit_provisional(&scan, &scan.provisional.items[i]);
+    free(scan.provisional.items);
+    free(scan.strings.ids.items);
+    free(scan.frames.ids.items);
+    free(scan.stacks.ids.items);
+    return done;
+}

@@ -1,0 +1,71 @@
+#include "model/stacks.h"
+
+uint32_t rs_frame_add(struct rs_recording *recording, struct rs_frame frame)
+{
+    return rs_intern_add(&recording->frames, (struct rs_slice){(const char *)&frame, sizeof frame});
+}
+
+uint32_t rs_stack_add(struct rs_recording *recording, uint32_t parent, uint32_t frame)
+{
+    struct rs_stack stack = {parent, frame};
+    return rs_intern_add(&recording->stacks, (struct rs_slice){(const char *)&stack, sizeof stack});
+}
+
+uint32_t rs_frame_function(struct rs_recording *recording, uint32_t frame)
+{
+    struct rs_frame function = rs_frame_get(recording, frame);
+    function.line = 0;
+    return rs_frame_add(recording, function);
+}
+
+void rs_stack_unfold(const struct rs_recording *recording, uint32_t stack,
+                     struct rs_frame_list *frames)
+{
+    size_t first = frames->count;
+    for (; stack; stack = rs_stack_get(recording, stack).parent)
+        *RS_APPEND(*frames) = rs_stack_get(recording, stack).frame;
+    for (size_t last = frames->count; first + 1 < last; first++, last--) {
+        uint32_t frame = frames->items[first];
+        frames->items[first] = frames->items[last - 1];
+        frames->items[last - 1] = frame;
+    }
+}
+
+static bool is_library_root(struct rs_slice directory)
+{
+    return rs_slice_is(directory, "site-packages") || rs_slice_is(directory, "dist-packages") ||
+           (directory.size > 8 && memcmp(directory.data, "python3.", 8) == 0);
+}
+
+struct rs_slice rs_short_path(struct rs_slice path)
+{
+    struct rs_cursor cursor = rs_cursor_over(path);
+    struct rs_slice part = path;
+    struct rs_slice in_library = {0};
+    while (cursor.left) {
+        part = rs_cursor_until(&cursor, '/');
+        if (is_library_root(part))
+            in_library = (struct rs_slice){cursor.next, cursor.left};
+    }
+    return in_library.size ? in_library : part;
+}
+
+struct rs_slice rs_frame_label(const struct rs_recording *recording, uint32_t frame,
+                               struct rs_buffer *label)
+{
+    struct rs_frame fields = rs_frame_get(recording, frame);
+    struct rs_slice name = rs_string(recording, fields.name);
+    struct rs_slice file = rs_short_path(rs_string(recording, fields.file));
+    label->count = 0;
+    if (fields.kind == RS_TASK_FRAME || fields.kind == RS_SPAN_FRAME)
+        rs_buffer_put_text(label, fields.kind == RS_TASK_FRAME ? "[task] " : "[span] ");
+    rs_buffer_put(label, name.data, name.size);
+    if (file.size) {
+        rs_buffer_put_text(label, " (");
+        rs_buffer_put(label, file.data, file.size);
+        if (fields.line)
+            rs_buffer_printf(label, ":%u", fields.line);
+        rs_buffer_put_text(label, ")");
+    }
+    return rs_buffer_slice(label);
+}
