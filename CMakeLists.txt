@@ -1,0 +1,102 @@
+cmake_minimum_required(VERSION 3.18)
+project(rayscope VERSION 0.1.0 LANGUAGES C)
+
+option(RAYSCOPE_WERROR "Treat warnings as errors" OFF)
+option(RAYSCOPE_TESTS "Build the C tests" OFF)
+option(RAYSCOPE_PYTHON "Build the Python extension" ON)
+set(RAYSCOPE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+
+add_compile_definitions(_GNU_SOURCE RAYSCOPE_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-missing-field-initializers -fno-plt -ffunction-sections)
+add_link_options(-Wl,--gc-sections)
+include_directories(src)
+if(RAYSCOPE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(RAYSCOPE_SANITIZE)
+  add_compile_options(-fsanitize=${RAYSCOPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${RAYSCOPE_SANITIZE})
+elseif(CMAKE_BUILD_TYPE STREQUAL "Release")
+  # The agent's work on one event crosses several files.
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
+
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h)
+find_path(ZSTD_INCLUDE zstd.h)
+find_path(ELF_INCLUDE gelf.h)
+find_library(ZSTD_LIBRARY zstd)
+find_library(ELF_LIBRARY elf)
+if(NOT (XXHASH_INCLUDE AND ZSTD_INCLUDE AND ELF_INCLUDE AND ZSTD_LIBRARY AND ELF_LIBRARY))
+  message(FATAL_ERROR "rayscope needs the development files of zstd, xxHash and libelf:\n"
+    "  apt-get install libzstd-dev libxxhash-dev libelf-dev\n"
+    "  dnf install libzstd-devel xxhash-devel elfutils-libelf-devel")
+endif()
+include_directories(SYSTEM ${XXHASH_INCLUDE} ${ZSTD_INCLUDE} ${ELF_INCLUDE})
+
+# One static library for each folder of src/. Its arguments are the folders that it may use.
+function(rayscope_part name)
+  file(GLOB sources CONFIGURE_DEPENDS src/${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(rs_${name} STATIC ${sources})
+  target_link_libraries(rs_${name} PUBLIC ${ARGN})
+endfunction()
+
+rayscope_part(base m)
+rayscope_part(ring rs_base)
+rayscope_part(cpython rs_base)
+rayscope_part(format rs_base ${ZSTD_LIBRARY})
+rayscope_part(symbols rs_base ${ELF_LIBRARY})
+rayscope_part(agent rs_ring rs_cpython rs_format rs_symbols)
+rayscope_part(model rs_format)
+rayscope_part(export rs_model)
+rayscope_part(cli rs_agent rs_export)
+
+set(boot_source ${PROJECT_SOURCE_DIR}/python/rayscope/_sitecustomize.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${boot_source})
+file(READ ${boot_source} boot_bytes HEX)
+string(REGEX REPLACE "(..)" "0x\\1," boot_bytes ${boot_bytes})
+file(CONFIGURE OUTPUT generated/sitecustomize.inc CONTENT "${boot_bytes}\n")
+target_include_directories(rs_cli PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
+add_executable(program src/cli/main.c)
+set_target_properties(program PROPERTIES OUTPUT_NAME rayscope)
+target_link_libraries(program rs_cli)
+
+# Never unloaded: it has handlers for fork and for the end of a thread.
+file(GLOB recorder_sources CONFIGURE_DEPENDS src/recorder/*.c)
+add_library(rayscope SHARED ${recorder_sources})
+target_link_libraries(rayscope PRIVATE rs_ring Threads::Threads)
+target_link_options(rayscope PRIVATE -Wl,--as-needed,-z,nodelete
+                    -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/recorder/exports.map)
+
+if(RAYSCOPE_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  file(GLOB extension_sources CONFIGURE_DEPENDS src/extension/*.c)
+  Python_add_library(_recorder MODULE WITH_SOABI ${extension_sources})
+  target_link_libraries(_recorder PRIVATE rayscope rs_ring)
+  set_target_properties(_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+endif()
+
+if(SKBUILD)
+  install(TARGETS _recorder DESTINATION rayscope)
+  install(TARGETS rayscope DESTINATION rayscope/lib)
+  # Twice: on PATH for users, and in the package, which must find its own version.
+  install(TARGETS program DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS program DESTINATION rayscope/bin)
+endif()
+
+if(RAYSCOPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,94 @@
+"""Everything that knows Ray. This module itself does not import it: it waits until the program does."""
+
+from __future__ import annotations
+
+import sys
+
+from rayscope import _session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_DRIVER = f"{__name__}.driver"
+
+
+def guarded(what: str, action: Callable[..., object], *arguments: object) -> None:
+    """Run one of our hooks. If it fails, the job goes on and the recording says what it lacks."""
+    try:
+        action(*arguments)
+    except Exception as error:
+        if session := _session.current():
+            session.lose(what, f"rayscope's hook into Ray failed: {type(error).__name__}: {error}")
+
+
+def _install() -> None:
+    from rayscope._ray import connection
+
+    connection.install()
+
+
+def _report_client() -> None:
+    if session := _session.current():
+        session.lose("tasks", "a ray:// client's cluster is not recorded; use `ray job submit`")
+
+
+class _ImportWatcher:
+    """A finder that finds nothing itself, and runs our hooks once certain modules have loaded."""
+
+    def __init__(self) -> None:
+        self.pending = {"ray": _install, "ray.util.client.worker": _report_client}
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in self.pending:
+            return None
+        for finder in sys.meta_path:
+            find_spec = None if finder is self else getattr(finder, "find_spec", None)
+            if spec := find_spec and find_spec(name, path, target):
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _WatchedLoader(spec.loader, self.pending[name])
+                return spec  # type: ignore[no-any-return]
+        return None
+
+
+class _WatchedLoader:
+    def __init__(self, loader: Any, action: Callable[[], None]) -> None:
+        self._loader = loader
+        self._action = action
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._loader
+        if module.__spec__:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        guarded("tasks", self._action)
+
+
+_watcher = _ImportWatcher()
+
+
+def follow() -> None:
+    """Record this process's use of Ray from now on, whether or not it has imported Ray yet."""
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
+    if "ray" in sys.modules:
+        guarded("tasks", _install)
+
+
+def release() -> None:
+    """End the recording on the cluster, and bring in what is left on its nodes."""
+    if _watcher in sys.meta_path:
+        sys.meta_path.remove(_watcher)
+    if driver := sys.modules.get(_DRIVER):
+        guarded("events", driver.release)
+
+
+def gpu_nodes_seen() -> int:
+    driver = sys.modules.get(_DRIVER)
+    return int(driver.count_gpu_nodes()) if driver else 0

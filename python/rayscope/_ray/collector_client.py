@@ -1,0 +1,106 @@
+"""The driver's end of a collector: starts it, and asks it to flush or finish.
+
+Requests are one letter each. The collector answers in lines, and sends an empty one each second.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+from rayscope import _program, _session
+
+FLUSH = b"f"
+FINISH = b"q"
+FLUSHED = "flushed"
+GPU_NODE = "gpu "
+
+_SILENCE_LIMIT_S = 20
+# These would make the collector a part of the job, or of its recording.
+_WITHHELD = (_session.VARIABLE, "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")
+
+
+class CollectorClient:
+    def __init__(
+        self, session: _session.Session, gcs_address: str, node_address: str, live_key: str
+    ) -> None:
+        self._lock = threading.Lock()
+        self._gpu_nodes: list[str] = []
+        self._unread = b""
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_SILENCE_LIMIT_S)
+        # The collector learns of our death from the socket's end, so no child may keep it open.
+        os.register_at_fork(after_in_child=self._forget)
+        cause = "the collector ended before it had fetched everything from the other nodes"
+        job = {
+            "settings": session.settings,
+            "directory": session.directory,
+            "gcs_address": gcs_address,
+            "node_address": node_address,
+            "live_key": live_key,
+            "socket": theirs.fileno(),
+            "last_note": session.note("loss", {"source": "events", "cause": cause}, "last-note"),
+        }
+        with theirs, open(os.path.join(session.directory, "collector.lock"), "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            _spawn(json.dumps(job), (theirs.fileno(), lock.fileno()))
+
+    def flush(self) -> None:
+        self._ask(FLUSH, FLUSHED)
+
+    def finish(self) -> list[str]:
+        """Wait until it has gone. Returns the ids of the nodes with a GPU that it saw."""
+        self._ask(FINISH, None)
+        self._socket.close()
+        return self._gpu_nodes
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._socket.close()
+
+    def _ask(self, request: bytes, answer: str | None) -> None:
+        with self._lock:
+            try:
+                self._socket.send(request, socket.MSG_NOSIGNAL)
+                while (line := self._read_line()) not in (answer, None):
+                    if line and line.startswith(GPU_NODE):
+                        self._gpu_nodes.append(line.removeprefix(GPU_NODE))
+            except TimeoutError:
+                _program.say("warning: the collector does not answer; not waiting for other nodes")
+            except OSError:
+                pass  # It has gone, and its last note says what that cost.
+
+    def _read_line(self) -> str | None:
+        while b"\n" not in self._unread:
+            if not (received := self._socket.recv(65536)):
+                return None
+            self._unread += received
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line.decode()
+
+
+def _spawn(job: str, descriptors: tuple[int, int]) -> None:
+    environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+    package_parent = os.path.dirname(os.path.dirname(_session.__file__))
+    # Not the script's directory, whose modules could hide those of the standard library.
+    paths = [path for path in sys.path[1:] if os.path.isabs(path)]
+    environment["PYTHONPATH"] = os.pathsep.join([*paths, package_parent])
+    environment["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+    # Through a shell that exits at once, so that it is no child of the job's.
+    command = [sys.executable, "-m", "rayscope._ray.collector", job]
+    subprocess.run(
+        ["/bin/sh", "-c", '"$@" &', "rayscope._ray.collector", *command],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=environment,
+        cwd="/",
+        pass_fds=descriptors,
+        start_new_session=True,
+        check=True,
+    )

@@ -1,0 +1,106 @@
+"""In a driver: getting the job's workers into the recording, and their data out of the cluster.
+
+The workers of a cluster that the driver starts during a recording inherit it through the
+environment. That needs neither a runtime env, which would slow each worker's start, nor a
+collector. Any other cluster gets both.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from rayscope import _recorder, _session
+from rayscope._ray import bootstrap, guarded, late, private
+from rayscope._ray.collector_client import CollectorClient
+
+
+class _Link:
+    """One connection to a cluster, within one recording."""
+
+    def __init__(self, session: _session.Session) -> None:
+        self.session = session
+        self.pid = os.getpid()
+        self.collector: CollectorClient | None = None
+        # Workers join only while this key is in the GCS: the job may outlive the recording.
+        self.live_key = f"{session.id}/live/{os.urandom(4).hex()}"
+        self.invited = False
+
+    def invitation(self) -> tuple[Any, ...]:
+        private.kv_claim(self.live_key, "1")
+        self.invited = True
+        return self.session.settings, self.live_key
+
+
+_link: _Link | None = None
+_gpu_nodes: set[str] = set()
+
+
+def _link_for(session: _session.Session) -> _Link:
+    global _link
+    if _link is None or _link.session is not session:
+        _link = _Link(session)
+        _gpu_nodes.clear()
+    return _link
+
+
+def configure_job(session: _session.Session, config: Any) -> None:
+    if private.started_cluster() and os.environ.get(_session.VARIABLE) == session.directory:
+        return
+    variables = dict(config.runtime_env.get("env_vars") or {})
+    users_hook = variables.get(private.HOOK_VARIABLE) or private.inherited_hook()
+    hook = bootstrap.setup_hook(_link_for(session).invitation(), users_hook)
+    variables[private.HOOK_VARIABLE] = private.export_hook(hook)
+    config.set_runtime_env({**config.runtime_env, "env_vars": variables})
+
+
+def connected(session: _session.Session, already: bool) -> None:
+    link = _link_for(session)
+    _recorder.describe({"role": "driver", **private.identity()})
+    if not private.started_cluster() and link.collector is None:
+        guarded("events of other nodes", _start_collector, link)
+    if already:
+        late.invite(session, link.invitation(), wait=True)
+
+
+def _start_collector(link: _Link) -> None:
+    node_address = private.identity()["node_address"]
+    link.collector = CollectorClient(
+        link.session, private.gcs_address(), node_address, link.live_key
+    )
+    _recorder.on_flush(link.collector.flush)
+
+
+def count_gpu_nodes() -> int:
+    if _link and private.is_connected():
+        guarded("nodes", lambda: _gpu_nodes.update(n.id for n in private.nodes() if n.gpus))
+    return len(_gpu_nodes)
+
+
+def release() -> None:
+    """Called before the driver disconnects, or when the recording stops, whichever is first."""
+    global _link
+    link, _link = _link, None
+    if link is None or link.pid != os.getpid():
+        return
+    late.withdraw()
+    _recorder.on_flush(None)
+    if link.collector:
+        _gpu_nodes.update(link.collector.finish())
+    elif private.is_connected() and private.cluster_is_up():
+        if link.invited:
+            private.kv_delete_all(link.live_key)
+        _report_other_nodes(link.session)
+
+
+def _report_other_nodes(session: _session.Session) -> None:
+    own_id = private.identity()["node_id"]
+    for node in private.nodes():
+        if node.gpus:
+            _gpu_nodes.add(node.id)
+        if node.id != own_id:
+            session.lose(
+                "events",
+                f"node {node.address} joined a cluster that ray.init() had started, and was not "
+                "collected from; start the head with `ray start --head`",
+            )

@@ -1,0 +1,242 @@
+"""Every use of Ray's private API, except in `bootstrap`, which must stand alone.
+
+Any of these may raise under a Ray that has changed. Callers are guarded, and report that.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import json
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import ray
+from ray._private import worker as _worker
+
+HOOK_VARIABLE = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+_NAMESPACE = b"rayscope"
+_TIMEOUT_S = 5
+
+_wrapped: set[tuple[object, str]] = set()
+
+
+def _wrap(owner: object, name: str, wrap: Callable[[Any], Any]) -> None:
+    """Once for the life of the process. A wrapper does nothing outside a recording."""
+    if (owner, name) not in _wrapped:
+        original = getattr(owner, name)
+        setattr(owner, name, functools.wraps(original, updated=())(wrap(original)))
+        _wrapped.add((owner, name))
+
+
+def on_connection(after_connect: Callable[[], None], before_disconnect: Callable[[], None]) -> None:
+    def wrap_connect(original: Any) -> Any:
+        def connect(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            after_connect()
+            return result
+
+        return connect
+
+    def wrap_disconnect(original: Any) -> Any:
+        def disconnect(*args: Any, **kwargs: Any) -> Any:
+            try:
+                before_disconnect()
+            finally:
+                result = original(*args, **kwargs)
+            return result
+
+        return disconnect
+
+    _wrap(_worker, "connect", wrap_connect)
+    _wrap(_worker, "disconnect", wrap_disconnect)
+
+
+def on_job_config(edit: Callable[[Any], None]) -> None:
+    """`edit` gets a driver's JobConfig last, when the user's own setup hook is already in it."""
+
+    def wrap(original: Any) -> Any:
+        def serialize(config: Any) -> Any:
+            if is_driver() and not is_connected():
+                edit(config)
+            return original(config)
+
+        return serialize
+
+    _wrap(ray.job_config.JobConfig, "_serialize", wrap)
+
+
+def on_task(around: Callable[[Any, str, str], Any]) -> None:
+    """Ray runs each task inside a context manager that sets the process's title.
+
+    `around` gets that one, the task's title and the idle title, and returns the one to use.
+    """
+
+    def wrap(original: Any) -> Any:
+        return lambda title, idle_title: around(original(title, idle_title), title, idle_title)
+
+    _wrap(_worker, "_changeproctitle", wrap)
+
+
+def on_submission(edit: Callable[[dict[str, Any]], None]) -> None:
+    """`edit` gets the options of each new task and actor."""
+
+    def wrap(original: Any) -> Any:
+        def remote(target: Any, *args: Any, **options: Any) -> Any:
+            edit(options)
+            return original(target, *args, **options)
+
+        return remote
+
+    _wrap(ray.remote_function.RemoteFunction, "_remote", wrap)
+    _wrap(ray.actor.ActorClass, "_remote", wrap)
+
+
+def runtime_env_options(runtime_env: dict[str, Any]) -> dict[str, Any]:
+    """A runtime env in both the forms that the options of a submission hold."""
+    from ray._private.utils import get_runtime_env_info
+
+    parsed = ray.runtime_env.RuntimeEnv(**runtime_env)
+    info = get_runtime_env_info(parsed, is_job_runtime_env=False, serialize=True)
+    return {"runtime_env": parsed, "serialized_runtime_env_info": info}
+
+
+def export_hook(hook: Callable[[], None]) -> str:
+    """Store a setup hook in the GCS, and return the value for HOOK_VARIABLE."""
+    from ray._private.runtime_env.setup_hook import decode_function_key
+
+    manager = _worker.global_worker.function_actor_manager
+    return str(decode_function_key(manager.export_setup_func(hook, timeout=_TIMEOUT_S)))
+
+
+def inherited_hook() -> str | None:
+    """The setup hook that tasks submitted from this process get unless they name one."""
+    runtime_env = json.loads(_worker.global_worker.runtime_env or "{}") if is_connected() else {}
+    return runtime_env.get("env_vars", {}).get(HOOK_VARIABLE) or os.environ.get(HOOK_VARIABLE)
+
+
+def is_connected() -> bool:
+    return bool(_worker.global_worker.connected)
+
+
+def is_driver() -> bool:
+    return bool(_worker.global_worker.mode == _worker.SCRIPT_MODE)
+
+
+def runs_tasks() -> bool:
+    """False for a driver, and for the workers that spill and restore objects."""
+    return bool(_worker.global_worker.mode == _worker.WORKER_MODE)
+
+
+def started_cluster() -> bool:
+    return bool(_worker.global_worker.node.is_head())
+
+
+def gcs_address() -> str:
+    return str(_worker.global_worker.node.gcs_address)
+
+
+def identity() -> dict[str, str]:
+    worker = _worker.global_worker
+    return {
+        "worker_id": worker.worker_id.hex(),
+        "node_id": worker.current_node_id.hex(),
+        "node_address": worker.node.node_ip_address,
+    }
+
+
+def current_task() -> tuple[Any, int, Any, bool]:
+    """The task's id and attempt, its actor's id or None, and whether that actor is async."""
+    core = _worker.global_worker.core_worker
+    actor_id = core.get_actor_id()
+    return (
+        core.get_current_task_id(),
+        core.get_current_task_attempt_number(),
+        None if actor_id.is_nil() else actor_id,
+        core.current_actor_is_asyncio(),
+    )
+
+
+def async_task_variable() -> ContextVar[Any]:
+    """In an async actor's coroutines, it holds the id of their task."""
+    variable: ContextVar[Any] = ray._raylet.async_task_id
+    return variable
+
+
+def held_actors() -> list[Any]:
+    """One handle for each of this job's Python actors that this process holds one to."""
+    job_id = _worker.global_worker.current_job_id
+    handles = {
+        handle._ray_actor_id: handle
+        for handle in gc.get_referrers(ray.actor.ActorHandle)
+        if type(handle) is ray.actor.ActorHandle and not handle._ray_is_cross_language
+    }
+    return [handle for actor_id, handle in handles.items() if actor_id.job_id == job_id]
+
+
+def limits_pending_calls(handle: Any) -> bool:
+    from ray.core.generated.core_worker_pb2 import ActorHandle
+
+    serialized, _ = _worker.global_worker.core_worker.serialize_actor_handle(handle._ray_actor_id)
+    return bool(ActorHandle.FromString(serialized).max_pending_calls > 0)
+
+
+class Node(NamedTuple):
+    id: str
+    address: str
+    hostname: str
+    cpus: float
+    gpus: float
+    is_head: bool
+    alive: bool
+
+
+def nodes() -> list[Node]:
+    """Unlike ray.nodes(), this gives up when the GCS is gone."""
+    return [
+        Node(
+            node.node_id.hex(),
+            node.node_manager_address,
+            node.node_manager_hostname,
+            node.resources_total.get("CPU", 0),
+            node.resources_total.get("GPU", 0),
+            node.is_head_node,
+            node.state == node.ALIVE,
+        )
+        for node in _worker.global_worker.gcs_client.get_all_node_info(timeout=_TIMEOUT_S).values()
+    ]
+
+
+def busy_nodes() -> set[str]:
+    """The ids of the nodes on which a task or actor holds some resource."""
+    available = ray._private.state.available_resources_per_node()
+    return {
+        node_id
+        for node_id, total in ray._private.state.total_resources_per_node().items()
+        for name, amount in total.items()
+        if name != "object_store_memory" and available.get(node_id, {}).get(name, 0) < amount
+    }
+
+
+def kv_claim(key: str, value: str) -> str | None:
+    """Set a cluster-wide key unless it is set. Returns its value."""
+    gcs = _worker.global_worker.gcs_client
+    added = gcs.internal_kv_put(key.encode(), value.encode(), False, _NAMESPACE, _TIMEOUT_S)
+    return value if added else kv_get(key)
+
+
+def kv_get(key: str) -> str | None:
+    value = _worker.global_worker.gcs_client.internal_kv_get(key.encode(), _NAMESPACE, _TIMEOUT_S)
+    return None if value is None else str(value.decode())
+
+
+def kv_delete_all(prefix: str) -> None:
+    _worker.global_worker.gcs_client.internal_kv_del(prefix.encode(), True, _NAMESPACE, _TIMEOUT_S)
+
+
+def cluster_is_up() -> bool:
+    """Whether the cluster that this driver started is still there. A signal may have ended it."""
+    processes = getattr(_worker.global_worker.node, "all_processes", {}).get("gcs_server", [])
+    return all(entry.process.poll() is None for entry in processes)

@@ -1,0 +1,59 @@
+"""The collector's task: one short visit to a node, to start, flush or stop its agent and to read
+the segments in its spool."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from typing import Any
+
+from rayscope import _program, _recorder, _session
+
+GREET, FETCH, FLUSH, STOP, CLEAN = "greet", "fetch", "flush", "stop", "clean"
+
+_MAX_BYTES = 8 << 20
+# Ray ends an idle worker after a second, and a new one costs far more than this wait.
+_LINGER_S = 1.0
+
+
+def visit(
+    action: str, settings: _session.Settings, spool: str, sizes: dict[str, int]
+) -> dict[str, Any]:
+    """`sizes` are the bytes of each segment that the collector has."""
+    _hide_this_worker()
+    reply: dict[str, Any] = {}
+    if action == FETCH and not _read(spool, sizes)["more"]:
+        time.sleep(_LINGER_S)
+    if action in (GREET, FETCH):
+        _, host, spool, in_place, active = _program.request("start", *settings, 0)
+        reply = {"host": host, "spool": spool, "in_place": bool(in_place), "active": bool(active)}
+    elif action in (FLUSH, STOP):
+        try:
+            _program.request(action, settings[0])
+        except OSError as error:
+            reply["trouble"] = str(error)
+    elif action == CLEAN:
+        shutil.rmtree(spool, ignore_errors=True)
+    return reply if action == GREET else reply | _read(spool, sizes)
+
+
+def _hide_this_worker() -> None:
+    """It has joined by itself if the node was started by a recorded process."""
+    if session := _session.current():
+        session.set_flags(_recorder.WORKER)
+        _recorder.describe({"role": "collector"})
+
+
+def _read(spool: str, sizes: dict[str, int]) -> dict[str, Any]:
+    directory = os.path.join(spool, "segments")
+    pieces = []
+    room = _MAX_BYTES
+    for name in sorted(os.listdir(directory)) if os.path.isdir(directory) else []:
+        path, offset = os.path.join(directory, name), sizes.get(name, 0)
+        if room and os.path.getsize(path) > offset:
+            with open(path, "rb") as file:
+                file.seek(offset)
+                pieces.append((name, offset, file.read(room)))
+            room -= len(pieces[-1][2])
+    return {"pieces": pieces, "more": room == 0}

@@ -1,0 +1,114 @@
+"""This process's part in a recording: joining it, telling its agent things, and leaving."""
+
+from __future__ import annotations
+
+import os
+
+from rayscope import _program, _recorder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    # What a process needs to join on any node: id, output, rate, CPU nodes, GPU nodes.
+    Settings = tuple[str, str, int, int, int]
+
+VARIABLE = "RAYSCOPE_SESSION"
+ALL_NODES = -1
+
+
+class Session:
+    """A recording, and the directory of its agent on this host."""
+
+    def __init__(self, settings: Settings, directory: str) -> None:
+        self.settings = settings
+        self.id, self.output, self.rate, self.cpu_nodes, self.gpu_nodes = settings
+        self.directory = directory
+        self.flags = 0
+
+    def set_flags(self, flags: int) -> None:
+        self.flags = flags
+        _recorder.set_flags(flags)
+
+    def note(self, kind: str, fields: Mapping[str, object], suffix: str = "note") -> str:
+        """Hand the agent a fact for the recording. Returns the file that holds it."""
+        parts = [kind]
+        for key, value in fields.items():
+            parts += [key, _typed(value)]
+        text = "\0".join(part.replace("\0", "\\x00") for part in parts)
+        path = os.path.join(self.directory, f"{os.urandom(8).hex()}.{suffix}")
+        try:
+            with open(f"{path}~", "wb") as file:
+                file.write(text.encode(errors="backslashreplace"))
+            os.rename(f"{path}~", path)
+        except OSError:
+            pass  # The recording has ended.
+        return path
+
+    def lose(self, source: str, cause: str) -> None:
+        self.note("loss", {"source": source, "cause": cause})
+
+    def export(self) -> None:
+        """Make Python processes that we start from now on join too."""
+        os.environ[VARIABLE] = self.directory
+        os.environ["PYTHONPATH"] = os.pathsep.join([self._boot(), *self._other_paths()])
+
+    def withdraw(self) -> None:
+        if os.environ.get(VARIABLE) == self.directory:
+            del os.environ[VARIABLE]
+        if paths := self._other_paths():
+            os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+        else:
+            os.environ.pop("PYTHONPATH", None)
+
+    def _boot(self) -> str:
+        return os.path.join(self.directory, "boot")
+
+    def _other_paths(self) -> list[str]:
+        paths = os.environ.get("PYTHONPATH")
+        return [path for path in paths.split(os.pathsep) if path != self._boot()] if paths else []
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, bool):
+        return f"b{value:d}"
+    if isinstance(value, int) and abs(value) < 2**63:
+        return f"i{value:d}"
+    if isinstance(value, float):
+        return f"f{float(value)!r}"
+    return f"s{value}"
+
+
+_current: Session | None = None
+
+
+def current() -> Session | None:
+    """The recording that this process is in, unless it has ended."""
+    return _current if _current and _recorder.settings() else None
+
+
+def join(directory: str, flags: int) -> Session:
+    """Join the recording whose agent serves `directory`. Raises OSError."""
+    global _current
+    _recorder.attach(directory, flags)
+    settings = _recorder.settings()
+    if settings is None:
+        raise FileNotFoundError("the recording has ended")
+    _current = Session(settings, directory)
+    _current.flags = flags
+    return _current
+
+
+def start_and_join(settings: Settings, flags: int, owner: int = 0) -> Session:
+    """Join a recording, first starting its agent on this host if none runs. Raises OSError."""
+    session = join(_program.request("start", *settings, owner)[0], flags)
+    session.export()
+    return session
+
+
+def leave(session: Session) -> None:
+    global _current
+    session.withdraw()
+    if _current is session:
+        _current = None
+        _recorder.detach()

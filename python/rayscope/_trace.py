@@ -1,0 +1,111 @@
+"""The `trace` decorator. It picks the wrapper; a plain function's is in C."""
+
+from __future__ import annotations
+
+import sys
+
+from rayscope._recorder import span, traced
+
+# Every recorded process imports this module, and `typing` would double the time that takes.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncGenerator, Callable, Generator
+    from typing import Any, TypeVar, overload
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
+    @overload
+    def trace(name: str | None = None) -> Callable[[Function], Function]: ...
+    @overload
+    def trace(name: Function) -> Function: ...
+
+
+def trace(name: Any = None) -> Any:
+    """Record a span for each call. Use it as `@trace` or `@trace("name")`."""
+    if name is None or isinstance(name, str):
+        return lambda function: _wrap(function, name)
+    return _wrap(name, None)
+
+
+def _wrap(function: Any, name: str | None) -> Any:
+    import functools
+    import inspect
+
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_wrap(function.__func__, name))
+    if isinstance(function, type) or not callable(function):
+        hint = "; put @rayscope.trace below @ray.remote" if hasattr(function, "remote") else ""
+        raise TypeError(f"rayscope.trace takes a function or a name, not {function!r}{hint}")
+    if name is None:
+        qualified = str(getattr(function, "__qualname__", type(function).__qualname__))
+        name = qualified.rpartition("<locals>.")[2]
+    # Callers, Ray among them, check for real coroutines and generators, which C cannot make.
+    if inspect.iscoroutinefunction(function):
+        wrapper = _wrap_coroutine(function, name)
+    elif inspect.isasyncgenfunction(function):
+        wrapper = _wrap_async_generator(function, name)
+    elif inspect.isgeneratorfunction(function):
+        wrapper = _wrap_generator(function, name)
+    else:
+        wrapper = traced(function, name)
+    return functools.update_wrapper(wrapper, function)
+
+
+def _wrap_coroutine(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
+        with span(name):
+            return await function(*args, **kwargs)
+
+    return traced_coroutine
+
+
+def _wrap_generator(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def traced_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with span(name):
+            return (yield from function(*args, **kwargs))
+
+    return traced_generator
+
+
+def _wrap_async_generator(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    async def traced_async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with span(name):
+            generator = function(*args, **kwargs)
+            step = generator.asend(None)
+            while True:
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = generator.asend((yield item))
+                except GeneratorExit:
+                    await generator.aclose()
+                    raise
+                except BaseException as error:
+                    step = generator.athrow(error)
+
+    return traced_async_generator
+
+
+def reduce(wrapper: Any, function: Any, name: str) -> str | tuple[Any, ...]:
+    """Pickle a traced function by name where a plain one would be, and else by value."""
+    module_name = getattr(wrapper, "__module__", None)
+    qualified = str(getattr(wrapper, "__qualname__", "?"))
+    found: Any = sys.modules.get(module_name or "")
+    for part in qualified.split("."):
+        found = getattr(found, part, None)
+    if found is wrapper and not _goes_by_value(module_name or ""):
+        return qualified
+    return traced, (function, name), vars(wrapper)
+
+
+def _goes_by_value(module_name: str) -> bool:
+    """Only cloudpickle sends code, and __reduce__ is not told who asks, so look at the caller."""
+    pickler = sys._getframe(2).f_globals
+    if "cloudpickle" not in pickler.get("__name__", ""):
+        return False
+    registered = pickler.get("_PICKLE_BY_VALUE_MODULES", ())
+    return module_name == "__main__" or any(
+        f"{module_name}.".startswith(f"{package}.") for package in registered
+    )

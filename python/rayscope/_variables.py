@@ -1,0 +1,58 @@
+"""The environment variables that configure a recording."""
+
+from __future__ import annotations
+
+import os
+
+from rayscope._session import ALL_NODES
+
+MAX_RATE = 10_000
+_OFF = ("0", "false", "no", "off")
+_ON = ("1", "true", "yes", "on")
+
+
+def _text(name: str) -> str:
+    return os.environ.get(name, "").strip().lower()
+
+
+def _refuse(name: str, expected: str) -> ValueError:
+    return ValueError(f"{name} must be {expected}, not {os.environ[name]!r}")
+
+
+def switch(name: str, default: bool = False) -> bool:
+    text = _text(name)
+    if text and text not in _ON + _OFF:
+        raise _refuse(name, "1/0, true/false, yes/no or on/off")
+    return text in _ON if text else default
+
+
+def choice(name: str, *choices: str) -> str:
+    """The first choice is the default."""
+    text = _text(name) or choices[0]
+    if text not in choices:
+        raise _refuse(name, f"{', '.join(choices[:-1])} or {choices[-1]}")
+    return text
+
+
+def _whole_number(name: str, default: int, allowed: range, expected: str) -> int:
+    text = _text(name)
+    if text and not (text.isascii() and text.isdigit() and int(text) in allowed):
+        raise _refuse(name, expected)
+    return int(text) if text else default
+
+
+def node_count(name: str, default: int) -> int:
+    if _text(name) == "all":
+        return ALL_NODES
+    return _whole_number(name, default, range(2**31), "a number of nodes or 'all'")
+
+
+def sampling(enabled: bool, nodes: int) -> tuple[int, int, int]:
+    """The rate, and the CPU and GPU node counts, given the defaults."""
+    expected = f"a whole number from 1 to {MAX_RATE}"
+    rate = _whole_number("PYSPY_RATE", 100, range(1, MAX_RATE + 1), expected)
+    return (
+        rate if switch("PYSPY_ENABLED", enabled) else 0,
+        node_count("PYSPY_NUM_CPU_WORKERS", nodes),
+        node_count("PYSPY_NUM_GPU_WORKERS", nodes),
+    )

@@ -1,0 +1,88 @@
+"""`Profiling`: three lines in a script, configured by environment variables."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Self
+
+from rayscope import _program, _ray, _variables
+from rayscope._owner import Owner
+
+__all__ = ["Profiling"]
+
+_DEFAULT_NODES = 5
+_SWITCHES_WITHOUT_SOURCE = (
+    "PERF_PROFILING_ENABLED",
+    "GPU_MONITOR_ENABLED",
+    "NET_MONITOR_ENABLED",
+    "OBJECT_STORE_MONITOR_ENABLED",
+)
+
+
+class Profiling:
+    """Records every task and span between `start()` and `stop()`, on every node.
+
+    `PYSPY_ENABLED=1` adds Python stacks. A variable with a wrong value raises ValueError here.
+    `stop()` warns if the cluster had fewer than `num_gpu_nodes` nodes with a GPU.
+    """
+
+    def __init__(
+        self, outdir: str | os.PathLike[str] = "rayscope.out", num_gpu_nodes: int | None = None
+    ) -> None:
+        sampling = _variables.sampling(enabled=False, nodes=_DEFAULT_NODES)
+        self._samples = sampling[0] > 0
+        self._format = _variables.choice("PYSPY_FORMAT", "speedscope", "flamegraph", "raw")
+        self._unavailable = [name for name in _SWITCHES_WITHOUT_SOURCE if _variables.switch(name)]
+        if _variables.choice("PROFILER_MODE", "none", "nsys", "torch") != "none":
+            self._unavailable.append("PROFILER_MODE")
+        self._num_gpu_nodes = num_gpu_nodes
+        self._owner = Owner(outdir, sampling, self._write_files)
+
+    def is_enabled(self) -> bool:
+        """Whether any variable turns a profiler or monitor on."""
+        return self._samples or bool(self._unavailable)
+
+    def start(self, extra_config: Mapping[str, object] | None = None) -> None:
+        """Start recording, before or after `ray.init()`. `extra_config` is stored with it."""
+        config = {str(key): _flatten(value) for key, value in (extra_config or {}).items()}
+        self._owner.start()
+        if session := self._owner.session:
+            if config:
+                session.note("config", config)
+            for name in self._unavailable:
+                cause = f"{name} asks for a source that this version of rayscope does not have"
+                _program.say(f"warning: {cause}")
+                session.lose("profiles", cause)
+
+    def stop(self, s3_prefix: str | None = None, s3_bucket: str | None = None) -> None:
+        """Bring in the data of every node, and write the files. A second call does nothing."""
+        if self._owner.session is None:
+            return
+        seen = _ray.gpu_nodes_seen() if self._num_gpu_nodes else 0
+        self._owner.stop()
+        if self._num_gpu_nodes and seen < self._num_gpu_nodes:
+            _program.say(f"warning: expected {self._num_gpu_nodes} GPU nodes, but saw {seen}")
+        if s3_prefix is not None or s3_bucket is not None:
+            _program.say("warning: nothing was uploaded: this version of rayscope has no S3 upload")
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _write_files(self, output: str) -> None:
+        if self._samples:
+            _program.request("pyspy-files", output, self._format)
+
+
+def _flatten(value: object) -> object:
+    if isinstance(value, str | int | float):
+        return value
+    try:
+        return json.dumps(value, default=str)
+    except (TypeError, ValueError):
+        return repr(value)

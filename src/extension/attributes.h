@@ -1,0 +1,13 @@
+/* Records Python values as attributes. A value of a type that we do not store is recorded as its
+ * str(). These fail only if that raises something that is no Exception, as Ctrl-C does. */
+#pragma once
+
+#include "extension/python.h"
+
+bool rs_record_attribute(uint64_t span, PyObject *key, PyObject *value);
+bool rs_record_attributes(uint64_t span, PyObject *dict);
+/* As `type`, `value` and `traceback`. */
+bool rs_record_exception(uint64_t span, PyObject *type, PyObject *value, PyObject *traceback);
+
+/* A new reference to a dict of what the user passed as attributes: None gives None. */
+PyObject *rs_attributes_as_dict(PyObject *attributes);

@@ -1,0 +1,146 @@
+/* rayscope._recorder: the module itself, and joining, flushing and leaving a recording. */
+#include "extension/attributes.h"
+#include "extension/scope.h"
+#include "extension/span.h"
+#include "extension/traced.h"
+
+#define FLUSH_TIMEOUT_NS (10 * RS_SECOND)
+
+static PyObject *flush_callback;
+
+static PyObject *attach(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    RS_AUTO_OBJECT PyObject *directory = NULL;
+    unsigned flags;
+    if (!PyArg_ParseTuple(arguments, "O&I", PyUnicode_FSConverter, &directory, &flags))
+        return NULL;
+    errno = rayscope_internal_attach(PyBytes_AS_STRING(directory), flags);
+    return errno ? PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, directory)
+                 : Py_NewRef(Py_None);
+}
+
+static PyObject *detach(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    rayscope_internal_detach();
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_flags(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    unsigned flags;
+    if (!PyArg_ParseTuple(arguments, "I", &flags))
+        return NULL;
+    rayscope_internal_set_flags(flags);
+    Py_RETURN_NONE;
+}
+
+static PyObject *settings(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    const struct rs_control *control = rayscope_internal_control();
+    if (!control)
+        Py_RETURN_NONE;
+    const struct rs_settings *shared = &control->settings;
+    return Py_BuildValue("sNiii", shared->id, PyUnicode_DecodeFSDefault(shared->output),
+                         shared->rate, shared->cpu_nodes, shared->gpu_nodes);
+}
+
+static PyObject *describe(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *dict;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyDict_Type, &dict) || !rs_record_attributes(0, dict))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *follow_tasks(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *variable;
+    PyObject *spans;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyContextVar_Type, &variable, &PyDict_Type, &spans))
+        return NULL;
+    rs_scope_follow_tasks(variable, spans);
+    Py_RETURN_NONE;
+}
+
+static PyObject *on_flush(PyObject *module, PyObject *callback)
+{
+    (void)module;
+    Py_XSETREF(flush_callback, callback == Py_None ? NULL : Py_NewRef(callback));
+    Py_RETURN_NONE;
+}
+
+static PyObject *warn(const char *message)
+{
+    return PyErr_WarnEx(PyExc_RuntimeWarning, message, 1) == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *flush(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    static bool warned;
+    struct rs_control *control = rayscope_internal_control();
+    if (!control) {
+        if (warned)
+            Py_RETURN_NONE;
+        warned = true;
+        return warn("rayscope.flush(): nothing is being recorded; use `rayscope run`, "
+                    "rayscope.record() or Profiling.start()");
+    }
+    RS_AUTO_OBJECT PyObject *callback = Py_XNewRef(flush_callback);
+    RS_AUTO_OBJECT PyObject *result = callback ? PyObject_CallNoArgs(callback) : NULL;
+    if (callback && !result)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool flushed = rs_control_flush(control, FLUSH_TIMEOUT_NS) || control->closed;
+    PyEval_RestoreThread(thread);
+    /* Not a warning, which the program may have made an error: the fault is ours. */
+    if (!flushed)
+        PySys_WriteStderr(
+            "rayscope: flush() gave up: the agent is not storing events, so they stay "
+            "in shared memory for now\n");
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"flush", flush, METH_NOARGS,
+     "flush()\n--\n\nWait until all events so far can be read from the recording."},
+    {"attach", attach, METH_VARARGS, NULL},
+    {"detach", detach, METH_NOARGS, NULL},
+    {"set_flags", set_flags, METH_VARARGS, NULL},
+    {"settings", settings, METH_NOARGS, NULL},
+    {"describe", describe, METH_VARARGS, NULL},
+    {"follow_tasks", follow_tasks, METH_VARARGS, NULL},
+    {"on_flush", on_flush, METH_O, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "rayscope._recorder",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__recorder(void);
+
+PyMODINIT_FUNC PyInit__recorder(void)
+{
+    RS_AUTO_OBJECT PyObject *module = PyModule_Create(&definition);
+    if (!module || !rs_scope_initialise() || !rs_span_add_to_module(module) ||
+        !rs_traced_add_to_module(module) ||
+        PyModule_AddStringConstant(module, "VERSION", RAYSCOPE_VERSION) != 0 ||
+        PyModule_AddIntConstant(module, "SAMPLED", RS_PROCESS_SAMPLED) != 0 ||
+        PyModule_AddIntConstant(module, "WORKER", RS_PROCESS_WORKER) != 0 ||
+        PyModule_AddIntConstant(module, "ACTOR", RS_PROCESS_ACTOR) != 0)
+        return NULL;
+    return Py_NewRef(module);
+}

@@ -1,0 +1,33 @@
+/* Python's headers, and what all files of the extension share. Every function needs the GIL. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "recorder/recorder.h"
+
+#ifdef Py_GIL_DISABLED
+#error "free-threaded Python is not supported: importing rayscope would turn the GIL back on"
+#endif
+
+#define RS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+static inline void rs_object_guard(PyObject **object)
+{
+    Py_XDECREF(*object);
+}
+
+#define RS_AUTO_OBJECT __attribute__((cleanup(rs_object_guard)))
+
+struct rs_signature {
+    const char *function;
+    Py_ssize_t required;
+    const char *names[4];
+};
+
+/* Puts a fastcall's arguments in the order of `names`. Those not given stay NULL. */
+bool rs_parse_arguments(const struct rs_signature *signature, PyObject *const *arguments,
+                        Py_ssize_t count, PyObject *keywords, PyObject **values_ret);
+
+/* Raises TypeError unless the name is a str. */
+bool rs_check_name(PyObject *name);

@@ -1,0 +1,351 @@
+#include "extension/span.h"
+
+#include "extension/attributes.h"
+#include "extension/scope.h"
+
+struct span {
+    PyObject_HEAD
+    vectorcallfunc call;
+    /* NULL in the two spans that do nothing. */
+    PyObject *name;
+    PyObject *attributes;
+    struct rs_scope scope;
+    /* What it was before it was entered again while open. In the pool: the next free one. */
+    struct span *outer;
+    uint8_t flags;
+    bool strings_only;
+};
+
+#define POOL_LIMIT 64
+
+static PyTypeObject span_type;
+static PyObject *idle_span, *idle_profile;
+static struct span *pool;
+static size_t pool_size;
+
+static PyObject *span_call(PyObject *self, PyObject *const *arguments, size_t count,
+                           PyObject *keywords);
+
+static inline struct span *span_create(PyObject *name)
+{
+    struct span *span = pool;
+    if (span) {
+        pool = span->outer;
+        pool_size--;
+        /* Not Py_SET_REFCNT(), which from 3.12 first checks for an immortal object. */
+        span->ob_base.ob_refcnt = 1;
+    } else if (!(span = PyObject_New(struct span, &span_type))) {
+        return NULL;
+    }
+    span->call = span_call;
+    span->name = Py_XNewRef(name);
+    span->attributes = NULL;
+    span->scope = (struct rs_scope){0};
+    span->outer = NULL;
+    span->flags = 0;
+    span->strings_only = false;
+    return span;
+}
+
+static void span_destroy(PyObject *self)
+{
+    struct span *span = (struct span *)self;
+    /* Nothing else could end it now. */
+    rs_scope_end(span->scope);
+    Py_XDECREF(span->name);
+    Py_XDECREF(span->attributes);
+    Py_XDECREF(span->outer);
+    if (RS_UNLIKELY(pool_size == POOL_LIMIT)) {
+        PyObject_Free(span);
+        return;
+    }
+    span->outer = pool;
+    pool = span;
+    pool_size++;
+}
+
+static bool set_aside(struct span *span)
+{
+    struct span *outer = span_create(NULL);
+    if (!outer)
+        return false;
+    outer->scope = span->scope;
+    outer->outer = span->outer;
+    span->outer = outer;
+    span->scope = (struct rs_scope){0};
+    return true;
+}
+
+static inline void span_end(struct span *span)
+{
+    struct rs_scope scope = span->scope;
+    struct span *outer = span->outer;
+    span->scope = (struct rs_scope){0};
+    if (RS_UNLIKELY(outer)) {
+        span->scope = outer->scope;
+        span->outer = outer->outer;
+        outer->scope = (struct rs_scope){0};
+        outer->outer = NULL;
+        Py_DECREF(outer);
+    }
+    rs_scope_end(scope);
+}
+
+static inline PyObject *span_enter(PyObject *self, PyObject *unused)
+{
+    (void)unused;
+    struct span *span = (struct span *)self;
+    if (!span->name)
+        return Py_NewRef(self);
+    if (RS_UNLIKELY(span->scope.span) && !set_aside(span))
+        return NULL;
+    span->scope =
+        span->flags ? rs_scope_begin_with(span->name, span->flags) : rs_scope_begin(span->name);
+    if (span->attributes && span->scope.span &&
+        !rs_record_attributes(span->scope.span, span->attributes)) {
+        span_end(span);
+        return NULL;
+    }
+    return Py_NewRef(self);
+}
+
+static inline PyObject *span_exit(PyObject *self, PyObject *const *arguments, Py_ssize_t count)
+{
+    struct span *span = (struct span *)self;
+    if (RS_UNLIKELY(count != 3))
+        return PyErr_Format(PyExc_TypeError, "use a span in a `with` statement; to decorate a "
+                                             "function, use rayscope.trace");
+    if (!span->scope.span && !span->outer)
+        Py_RETURN_NONE;
+    /* GeneratorExit is how a generator is closed, and no failure. */
+    bool failed = arguments[0] != Py_None && arguments[0] != PyExc_GeneratorExit;
+    bool recorded = !failed || !span->scope.span ||
+                    rs_record_exception(span->scope.span, arguments[0], arguments[1], arguments[2]);
+    span_end(span);
+    return recorded ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Each `with` looks up __enter__ and __exit__, which for ordinary methods allocates two bound
+ * methods: half the cost of the statement. Ours both give the span itself, whose call tells them
+ * apart by their arguments. */
+static PyObject *span_call(PyObject *self, PyObject *const *arguments, size_t count,
+                           PyObject *keywords)
+{
+    Py_ssize_t given = RS_UNLIKELY(keywords) ? -1 : PyVectorcall_NARGS(count);
+    return given == 0 ? span_enter(self, NULL) : span_exit(self, arguments, given);
+}
+
+struct self_descriptor {
+    PyObject_HEAD
+    /* For a look-up on the class, as contextlib.ExitStack does. */
+    PyObject *method;
+};
+
+static PyObject *self_descriptor_get(PyObject *self, PyObject *instance, PyObject *type)
+{
+    (void)type;
+    return Py_NewRef(instance ? instance : ((struct self_descriptor *)self)->method);
+}
+
+static PyTypeObject self_descriptor_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "rayscope._recorder.SelfDescriptor",
+    .tp_basicsize = sizeof(struct self_descriptor),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_descr_get = self_descriptor_get,
+};
+
+static bool bind_to_self(const char *name)
+{
+    struct self_descriptor *descriptor =
+        PyObject_New(struct self_descriptor, &self_descriptor_type);
+    RS_AUTO_OBJECT PyObject *held = (PyObject *)descriptor;
+    if (!held)
+        return false;
+    descriptor->method = Py_XNewRef(PyDict_GetItemString(span_type.tp_dict, name));
+    bool bound = PyDict_SetItemString(span_type.tp_dict, name, held) == 0;
+    PyType_Modified(&span_type);
+    return bound;
+}
+
+static bool check_strings(PyObject *key, PyObject *value)
+{
+    if (PyUnicode_Check(key) && PyUnicode_Check(value))
+        return true;
+    PyErr_Format(PyExc_ValueError,
+                 "the keys and values of a profile's extra data must be strings, but %R has a "
+                 "value of type %s; rayscope.span() takes numbers too",
+                 key, Py_TYPE(value)->tp_name);
+    return false;
+}
+
+static PyObject *span_set_attribute(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
+                                    PyObject *keywords)
+{
+    static const struct rs_signature signature = {"set_attribute", 2, {"key", "value"}};
+    struct span *span = (struct span *)self;
+    PyObject *values[2] = {0};
+    if (!rs_parse_arguments(&signature, arguments, count, keywords, values) ||
+        (span->strings_only && !check_strings(values[0], values[1])))
+        return NULL;
+    if (span->scope.span)
+        return rs_record_attribute(span->scope.span, values[0], values[1]) ? Py_NewRef(Py_None)
+                                                                           : NULL;
+    if (span->name) {
+        /* Kept for when it is entered, in a copy: the dict is the user's. */
+        PyObject *copy = span->attributes ? PyDict_Copy(span->attributes) : PyDict_New();
+        if (!copy)
+            return NULL;
+        Py_XSETREF(span->attributes, copy);
+        if (PyDict_SetItem(copy, values[0], values[1]) != 0)
+            PyErr_Clear();
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *span_id(PyObject *self, void *unused)
+{
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(((struct span *)self)->scope.span);
+}
+
+static PyMethodDef span_methods[] = {
+    {"__enter__", span_enter, METH_NOARGS, NULL},
+    {"__exit__", RS_METHOD(span_exit), METH_FASTCALL, NULL},
+    {"set_attribute", RS_METHOD(span_set_attribute), METH_FASTCALL | METH_KEYWORDS,
+     "set_attribute($self, key, value)\n--\n\nAdd an attribute, or replace the one with that key."},
+    {0},
+};
+
+static PyGetSetDef span_properties[] = {{.name = "_id", .get = span_id}, {0}};
+
+static PyTypeObject span_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "rayscope._recorder.Span",
+    .tp_doc = "A stretch of time in a recording. Use it in a `with` statement.",
+    .tp_basicsize = sizeof(struct span),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_dealloc = span_destroy,
+    .tp_vectorcall_offset = offsetof(struct span, call),
+    .tp_call = PyVectorcall_Call,
+    .tp_methods = span_methods,
+    .tp_getset = span_properties,
+};
+
+/* Arguments are checked outside a recording too, so that recording never makes a program fail. */
+static PyObject *make_span(PyObject *name, PyObject *attributes, bool strings_only, uint8_t flags)
+{
+    if (!rs_check_name(name))
+        return NULL;
+    RS_AUTO_OBJECT PyObject *dict = rs_attributes_as_dict(attributes ? attributes : Py_None);
+    if (!dict)
+        return NULL;
+    PyObject *key;
+    PyObject *value;
+    for (Py_ssize_t at = 0;
+         strings_only && dict != Py_None && PyDict_Next(dict, &at, &key, &value);)
+        if (!check_strings(key, value))
+            return NULL;
+    if (!rs_recorder_generation())
+        return Py_NewRef(strings_only ? idle_profile : idle_span);
+    struct span *span = span_create(name);
+    if (span) {
+        span->attributes = dict == Py_None ? NULL : Py_NewRef(dict);
+        span->strings_only = strings_only;
+        span->flags = flags;
+    }
+    return (PyObject *)span;
+}
+
+static PyObject *module_span(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                             PyObject *keywords)
+{
+    (void)module;
+    if (count == 1 && !keywords && PyUnicode_Check(arguments[0]))
+        return rs_recorder_generation() ? (PyObject *)span_create(arguments[0])
+                                        : Py_NewRef(idle_span);
+    static const struct rs_signature signature = {"span", 1, {"name", "attributes"}};
+    PyObject *values[2] = {0};
+    if (!rs_parse_arguments(&signature, arguments, count, keywords, values))
+        return NULL;
+    return make_span(values[0], values[1], false, 0);
+}
+
+static PyObject *module_profile(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                                PyObject *keywords)
+{
+    (void)module;
+    static const struct rs_signature signature = {
+        "profile", 1, {"event_type", "extra_data", "worker"}};
+    PyObject *values[3] = {0};
+    if (!rs_parse_arguments(&signature, arguments, count, keywords, values))
+        return NULL;
+    return make_span(values[0], values[1], true, 0);
+}
+
+static PyObject *module_task(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *name;
+    PyObject *attributes;
+    int is_async;
+    if (!PyArg_ParseTuple(arguments, "OOp", &name, &attributes, &is_async))
+        return NULL;
+    return make_span(name, attributes, false, RS_BEGIN_TASK | (is_async ? RS_BEGIN_ASYNC : 0));
+}
+
+static PyObject *module_point(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                              PyObject *keywords)
+{
+    (void)module;
+    static const struct rs_signature signature = {"point", 1, {"name", "attributes"}};
+    PyObject *values[2] = {0};
+    if (!rs_parse_arguments(&signature, arguments, count, keywords, values))
+        return NULL;
+    /* Letting go of it ends it. */
+    RS_AUTO_OBJECT PyObject *span = make_span(values[0], values[1], false, RS_BEGIN_POINT);
+    RS_AUTO_OBJECT PyObject *entered = span ? span_enter(span, NULL) : NULL;
+    return entered ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *module_counter(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                                PyObject *keywords)
+{
+    (void)module;
+    static const struct rs_signature signature = {"counter", 2, {"name", "value"}};
+    PyObject *values[2] = {0};
+    if (!rs_parse_arguments(&signature, arguments, count, keywords, values) ||
+        !rs_check_name(values[0]))
+        return NULL;
+    double value = PyFloat_AsDouble(values[1]);
+    if (value == -1 && PyErr_Occurred())
+        return NULL;
+    if (rs_recorder_generation())
+        rayscope_internal_counter(rs_name_of(values[0]), value);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"span", RS_METHOD(module_span), METH_FASTCALL | METH_KEYWORDS,
+     "span(name, attributes=None)\n--\n\nRecord the time spent in a `with` block."},
+    {"profile", RS_METHOD(module_profile), METH_FASTCALL | METH_KEYWORDS,
+     "profile(event_type, extra_data=None, worker=None)\n--\n\n"
+     "A span with the contract of Ray's own profile(): keys and values must be strings."},
+    {"point", RS_METHOD(module_point), METH_FASTCALL | METH_KEYWORDS,
+     "point(name, attributes=None)\n--\n\nRecord that something happened now."},
+    {"counter", RS_METHOD(module_counter), METH_FASTCALL | METH_KEYWORDS,
+     "counter(name, value)\n--\n\nRecord the present value of a number."},
+    {"task", module_task, METH_VARARGS, NULL},
+    {0},
+};
+
+bool rs_span_add_to_module(PyObject *module)
+{
+    if (PyType_Ready(&self_descriptor_type) != 0 || PyModule_AddType(module, &span_type) != 0 ||
+        !bind_to_self("__enter__") || !bind_to_self("__exit__") ||
+        !(idle_span = (PyObject *)span_create(NULL)) ||
+        !(idle_profile = (PyObject *)span_create(NULL)))
+        return false;
+    ((struct span *)idle_profile)->strings_only = true;
+    return PyModule_AddFunctions(module, functions) == 0;
+}
