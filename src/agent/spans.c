@@ -159,6 +159,9 @@ bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time)
 
     struct rs_lane *lane = on_lane ? &spans->lanes.items[rs_span_ring(id)] : NULL;
     size_t above = lane ? (size_t)(lane->open.items + lane->open.count - 1 - span) : 0;
+    /* What outlives its task is the odd one out, and no parent to the spans of later tasks. */
+    for (; above && span->flags & RS_SPAN_IS_TASK && !span->is_async; above--)
+        detach(spans, &lane->open.items[--lane->open.count]);
     write_row(spans, span, time, above ? RS_SPAN_OVERLAPS : 0);
     if (span->attributes.items)
         rs_buffer_free(&span->attributes);

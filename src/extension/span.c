@@ -50,8 +50,8 @@ static inline struct span *span_create(PyObject *name)
 static void span_destroy(PyObject *self)
 {
     struct span *span = (struct span *)self;
-    /* Nothing else could end it now. */
-    rs_scope_end(span->scope);
+    /* One that was entered and never left stays open, and is recorded as unfinished. */
+    Py_XDECREF(span->scope.token);
     Py_XDECREF(span->name);
     Py_XDECREF(span->attributes);
     Py_XDECREF(span->outer);
@@ -302,10 +302,12 @@ static PyObject *module_point(PyObject *module, PyObject *const *arguments, Py_s
     PyObject *values[2] = {0};
     if (!rs_parse_arguments(&signature, arguments, count, keywords, values))
         return NULL;
-    /* Letting go of it ends it. */
     RS_AUTO_OBJECT PyObject *span = make_span(values[0], values[1], false, RS_BEGIN_POINT);
     RS_AUTO_OBJECT PyObject *entered = span ? span_enter(span, NULL) : NULL;
-    return entered ? Py_NewRef(Py_None) : NULL;
+    if (!entered)
+        return NULL;
+    span_end((struct span *)span);
+    Py_RETURN_NONE;
 }
 
 static PyObject *module_counter(PyObject *module, PyObject *const *arguments, Py_ssize_t count,

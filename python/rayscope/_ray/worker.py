@@ -108,9 +108,13 @@ class _Task:
 
     def __enter__(self) -> Any:
         self._span.__enter__()
-        if self._async_id is not None:
-            _async_tasks[self._async_id] = self._span._id
-        return self._inner.__enter__()
+        try:
+            if self._async_id is not None:
+                _async_tasks[self._async_id] = self._span._id
+            return self._inner.__enter__()
+        except BaseException:  # ray.cancel() interrupts at any line.
+            self._span.__exit__(None, None, None)
+            raise
 
     def __exit__(self, *exception: Any) -> Any:
         if self._async_id is not None:

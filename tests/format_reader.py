@@ -1,0 +1,100 @@
+"""A reader of undamaged segments that follows docs/format.md, and uses none of our code."""
+
+import io
+import struct
+
+import xxhash
+import zstandard
+
+STRINGS, SPANS, SAMPLES, SEAL = 1, 9, 10, 12
+SPAN_COLUMNS = [
+    *("process", "thread", "id", "parent", "task", "task_name", "name", "flags"),
+    *("start", "duration", "child_time", "attributes"),
+]
+
+
+def varint(stream):
+    value = shift = 0
+    while True:
+        (byte,) = stream.read(1)
+        value |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            return value
+
+
+def unzigzag(value):
+    return (value >> 1) ^ -(value & 1)
+
+
+def blocks(data):
+    """Yields the offset, size, table and rows of each block."""
+    magic, version, checksum = struct.unpack_from("<8sII", data)
+    assert (magic, version, checksum) == (b"RAYSCOPE", 1, xxhash.xxh32_intdigest(data[:12]))
+    offset = 16
+    while offset < len(data):
+        sync, table, rows, size, raw_size, _, _, payload_sum, header_sum = struct.unpack_from(
+            "<8sIIIIQQII", data, offset
+        )
+        payload = data[offset + 48 : offset + 48 + size]
+        assert sync == b"\xb7RSBLK\r\n"
+        assert header_sum == xxhash.xxh32_intdigest(data[offset : offset + 44])
+        assert payload_sum == xxhash.xxh32_intdigest(payload)
+        raw = zstandard.decompress(payload)
+        assert len(raw) == raw_size
+        yield offset, 48 + size, table, list(zip(*columns(raw, rows), strict=True))
+        offset += 48 + size
+
+
+def columns(raw, rows):
+    stream = io.BytesIO(raw)
+    while head := stream.read(5):
+        encoding, size = struct.unpack("<BI", head)
+        cells = io.BytesIO(stream.read(size))
+        if encoding == 0:
+            yield [varint(cells) for _ in range(rows)]
+        elif encoding == 1:
+            value = 0
+            yield [value := (value + unzigzag(varint(cells))) % 2**64 for _ in range(rows)]
+        elif encoding == 2:
+            yield [varint(cells)] * rows
+        else:
+            yield [cells.read(varint(cells)) for _ in range(rows)]
+
+
+def attributes(data):
+    stream, found = io.BytesIO(data or b""), {}
+    while stream.tell() < len(data or b""):
+        key = stream.read(varint(stream)).decode()
+        (kind,), value = stream.read(1), stream.read(varint(stream))
+        if kind == 0:
+            found[key] = value.decode()
+        elif kind == 2:
+            (found[key],) = struct.unpack("<d", value)
+        else:
+            found[key] = (int if kind == 1 else bool)(unzigzag(varint(io.BytesIO(value))))
+    return found
+
+
+def spans(paths):
+    found = {}
+    for path in paths:
+        strings = {0: ""}
+        for _, _, table, rows in blocks(path.read_bytes()):
+            if table == STRINGS:
+                strings |= {key: text.decode() for key, text in rows}
+            for row in rows if table == SPANS else ():
+                span = dict(zip(SPAN_COLUMNS, row, strict=True))
+                span |= {
+                    "name": strings[span["name"]],
+                    "attributes": attributes(span["attributes"]),
+                }
+                found[span["process"], span["id"]] = span
+    return list(found.values())
+
+
+def block(table, rows, raw):
+    payload = zstandard.compress(raw)
+    fields = (table, rows, len(payload), len(raw), 0, 0, xxhash.xxh32_intdigest(payload))
+    header = struct.pack("<8sIIIIQQI", b"\xb7RSBLK\r\n", *fields)
+    return header + struct.pack("<I", xxhash.xxh32_intdigest(header)) + payload

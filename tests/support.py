@@ -1,0 +1,139 @@
+"""Helpers that drive the installed command and read what it wrote."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+RAYSCOPE = str(Path(sys.executable).with_name("rayscope"))
+
+
+def rayscope(*arguments, check=True, **options):
+    done = subprocess.run(
+        [RAYSCOPE, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def environment(**variables):
+    return {**os.environ, **{name: str(value) for name, value in variables.items()}}
+
+
+def script(directory, source, name="job.py"):
+    path = directory / name
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+def python(directory, source, *arguments, check=True, **variables):
+    done = subprocess.run(
+        [sys.executable, script(directory, source), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=False,
+        cwd=directory,
+        env=environment(**variables),
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def run(directory, source, *options, interpreter=sys.executable, check=True, **variables):
+    """Record a program with `rayscope run`."""
+    command = ["run", "-o", directory / "out", *options, "--", interpreter]
+    done = rayscope(
+        *command,
+        script(directory, source),
+        check=check,
+        cwd=directory,
+        env=environment(**variables),
+    )
+    return Recording(directory / "out", done)
+
+
+class Recording:
+    def __init__(self, path, done=None):
+        self.path = Path(path)
+        self.done = done
+
+    def json(self, verb, *options):
+        return json.loads(rayscope(verb, self.path, "--json", *options).stdout)
+
+    def info(self):
+        return self.json("info")
+
+    def spans(self, *options):
+        return {row["name"]: row for row in self.json("spans", *options)}
+
+    def counts(self, *options):
+        return {name: row["count"] for name, row in self.spans(*options).items()}
+
+    def top(self, *options):
+        return {row["name"]: row for row in self.json("top", "-n", 100000, *options)}
+
+    def export(self, name, *options):
+        return rayscope("export", self.path, "--format", name, "-o", "-", *options).stdout
+
+    def events(self, *categories):
+        events = json.loads(self.export("chrome"))["traceEvents"]
+        return [event for event in events if not categories or event.get("cat") in categories]
+
+    def event(self, name):
+        (event,) = [e for e in self.events() if e["name"] == name and e["ph"] != "e"]
+        return event
+
+    def stacks(self, *options):
+        lines = self.export("collapsed", *options).splitlines()
+        return {tuple(line.rsplit(" ", 1)[0].split(";")): int(line.split()[-1]) for line in lines}
+
+    def id(self):
+        return (self.path / "rayscope.data/manifest").read_text().split()[1]
+
+    def segments(self):
+        return sorted(self.path.glob("rayscope.data/*/*.segment"))
+
+    def leftovers(self, roots=("/",)):
+        """The files and processes that name this recording."""
+        word = self.id()
+        files = [
+            str(path)
+            for root in roots
+            for base in ("dev/shm", "tmp")
+            for path in Path(root, base).glob(f"rayscope-*{word}*")
+        ]
+        return files + [pid for pid, command in processes().items() if word in command]
+
+    def agent(self):
+        word = f"-{self.id()}-"
+        (pid,) = [p for p, command in processes().items() if "agent" in command and word in command]
+        return pid
+
+
+def processes():
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            found[int(entry.name)] = (entry / "cmdline").read_text(errors="replace")
+        except OSError:
+            continue
+    return found
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def private_mounts(*mounts):
+    """A command prefix that runs the rest after these shell commands, in a mount namespace."""
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    commands = " && ".join([*mounts, 'exec "$@"'])
+    return ["unshare", "--mount", *as_root, "sh", "-c", commands, "sh"]

@@ -1,0 +1,329 @@
+"""Jobs on a running cluster of three nodes that share no spool and no output directory."""
+
+import collections
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import rayscope
+from cluster import Cluster
+from support import Recording, python, run, wait_until
+
+NODES = {"a": "127.0.0.2", "b": "127.0.0.3", "c": "127.0.0.4"}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    cluster = Cluster()
+    try:
+        cluster.add_node("a")
+        cluster.add_node("b")
+        cluster.add_node("c", "--num-gpus=1")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+def job(cluster, body):
+    """A script in which `connect()` joins the cluster and `on(node)` gives a task's options."""
+    return f"""
+        import os, signal, sys, time
+        import ray, rayscope
+        from rayscope.coordinator import Profiling
+
+        def connect(**options):
+            ray.init("{cluster.address}", _node_ip_address="127.0.0.2", **options)
+
+        def on(node):
+            return {{"resources": {{node: 1}}}}
+
+        def spin(seconds):
+            end = time.monotonic() + seconds
+            while time.monotonic() < end:
+                pass
+        {body}
+    """
+
+
+def test_every_task_and_span_of_three_nodes_arrives_under_its_own_task(cluster, work):
+    body = """
+        @ray.remote
+        def task(number):
+            assert not os.path.exists(OUT)
+            assert len([n for n in os.listdir("/tmp") if n.endswith(".spool")]) == 1
+            for step in range(5):
+                with rayscope.span("step", {"in": ray.get_runtime_context().get_task_id()}):
+                    pass
+
+        OUT = os.path.abspath("out")
+        connect()
+        ray.get([task.options(**on("abc"[i % 3])).remote(i) for i in range(2000)])
+    """
+    recording = run(work, job(cluster, body))
+
+    assert recording.counts() == {"task": 2000, "step": 10000}
+    events = recording.events()
+    tasks = {(e["pid"], e["span"]): e for e in events if e.get("cat") == "task"}
+    assert len({task["args"]["task_id"] for task in tasks.values()}) == 2000
+    children = collections.Counter()
+    for step in (event for event in events if event.get("cat") == "span"):
+        task = tasks[step["pid"], step["parent"]]
+        assert (step["args"]["in"], step["tid"]) == (task["args"]["task_id"], task["tid"])
+        assert (
+            task["ts"] <= step["ts"] <= step["ts"] + step["dur"] <= task["ts"] + task["dur"] + 1e-3
+        )
+        children[step["pid"], step["parent"]] += 1
+    assert list(children.values()) == [5] * 2000
+
+    info = recording.info()
+    assert info["lost"] == []
+    assert sorted(node["address"] for node in info["nodes"]) == sorted(NODES.values())
+    for address, share in zip(NODES.values(), (667, 667, 666), strict=True):
+        assert recording.counts("--node", address)["task"] == share
+        assert recording.top("--node", address, "--process", "worker")
+    assert recording.leftovers(cluster.roots()) == []
+
+
+WRITER = """
+        @ray.remote
+        class Writer:
+            def write(self):
+                for _ in range(100_000):
+                    with rayscope.span("written"):
+                        pass
+                self.last = rayscope.span("last")
+                self.last.__enter__()
+
+            def die(self):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+            def write_and_die(self):
+                self.write()
+                self.die()
+
+        def main():
+            connect()
+            writer = Writer.options(**on("b")).remote()
+            if ENDING == "sigkill":
+                ray.wait([writer.write_and_die.remote()])
+                return
+            ray.get(writer.write.remote())
+            if ENDING == "ray.kill":
+                ray.kill(writer)
+            elif ENDING == "ray.shutdown":
+                ray.shutdown()
+            else:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        ENDING = os.environ["ENDING"]
+"""
+
+
+def check_writer(recording):
+    spans = recording.spans("--node", NODES["b"])
+    assert (spans["written"]["count"], spans["written"]["unfinished"]) == (100_000, 0)
+    assert (spans["last"]["count"], spans["last"]["unfinished"]) == (1, 1)
+    assert recording.event("last")["args"] == {"unfinished": True}
+    assert recording.info()["lost"] == []
+
+
+@pytest.mark.parametrize("ending", ["sigkill", "ray.kill", "ray.shutdown", "driver killed"])
+def test_an_actors_spans_survive_its_end(cluster, work, ending):
+    source = job(cluster, WRITER + "        main()")
+    recording = run(work, source, ENDING=ending, check=False)
+    assert recording.done.returncode == (137 if ending == "driver killed" else 0)
+    check_writer(recording)
+    assert recording.leftovers(cluster.roots()) == []
+
+
+def test_the_recording_completes_itself_when_the_script_that_owns_it_is_killed(cluster, work):
+    source = job(cluster, WRITER + "        Profiling('out').start(); main()")
+    assert python(work, source, ENDING="driver killed", check=False).returncode == -signal.SIGKILL
+    recording = Recording(work / "out")
+    wait_until(lambda: not recording.leftovers(cluster.roots()))
+    check_writer(recording)
+
+
+@pytest.mark.parametrize("order", ["start(); connect()", "connect(); start()"])
+def test_profiling_writes_a_file_for_each_node_and_name(cluster, work, order):
+    body = f"""
+        @ray.remote
+        def crunch():
+            spin(0.3)
+
+        @ray.remote
+        def fan_out():
+            ray.get(crunch.options(**on("a")).remote())
+
+        @ray.remote
+        class Infer:
+            def work(self):
+                spin(0.3)
+
+        profiling = Profiling(outdir="out", num_gpu_nodes=2)
+        start = profiling.start
+        {order}
+        actor = Infer.options(**on("c")).remote()
+        ray.get([fan_out.options(**on("b")).remote(), actor.work.remote()])
+        profiling.stop()
+        # The job goes on, unrecorded, also in new workers.
+        ray.get([actor.work.remote(), crunch.options(**on("b"), runtime_env={{"env_vars": {{"A": "1"}}}}).remote()])
+    """
+    done = python(work, job(cluster, body), PYSPY_ENABLED=1)
+    recording = Recording(work / "out")
+
+    assert "expected 2 GPU nodes, but saw 1" in done.stderr
+    assert recording.counts() == {"crunch": 1, "fan_out": 1, "Infer.__init__": 1, "Infer.work": 1}
+    assert recording.info()["lost"] == []
+    for name, function in [
+        ("driver", "<module>"),
+        ("worker_127_0_0_2_crunch", "spin"),
+        ("worker_127_0_0_3_fan_out", "fan_out"),
+        ("worker_127_0_0_4_Infer", "Infer.work"),
+    ]:
+        profile = json.loads((recording.path / f"pyspy_{name}.speedscope.json").read_text())
+        assert function in [frame["name"] for frame in profile["shared"]["frames"]]
+    assert recording.leftovers(cluster.roots()) == []
+
+
+def test_only_as_many_nodes_are_sampled_as_asked_for_but_all_give_tasks(cluster, work):
+    body = """
+        @ray.remote
+        def crunch():
+            spin(0.3)
+
+        with Profiling("out"):
+            connect()
+            ray.get([crunch.options(**on(node)).remote() for node in "abc"])
+    """
+    variables = {"PYSPY_NUM_CPU_WORKERS": 1, "PYSPY_NUM_GPU_WORKERS": 0, "PYSPY_FORMAT": "raw"}
+    python(work, job(cluster, body), PYSPY_ENABLED="on", **variables)
+    (worker_file,) = (work / "out").glob("pyspy_worker_*")
+    assert worker_file.name in [f"pyspy_worker_127_0_0_{n}_crunch.raw" for n in (2, 3)]
+    assert Recording(work / "out").counts() == {"crunch": 3}
+
+
+def test_recordings_in_turn_see_an_actor_that_was_running_before_them(cluster, work):
+    body = """
+        @ray.remote
+        def nested():
+            pass
+
+        @ray.remote
+        class Old:
+            def work(self, name):
+                with rayscope.span(name):
+                    ray.get(nested.options(**on("c")).remote())
+
+        connect()
+        actor = Old.options(**on("b")).remote()
+        ray.get(actor.work.remote("before"))
+        for name in ("first", "second"):
+            with rayscope.record(name):
+                ray.get(actor.work.remote(name))
+            ray.get(actor.work.remote("between"))
+    """
+    python(work, job(cluster, body))
+    for name in ("first", "second"):
+        recording = Recording(work / name)
+        assert recording.counts() == {"Old.work": 1, name: 1, "nested": 1}
+        assert recording.info()["lost"] == []
+
+
+@pytest.mark.parametrize("order", ["start(); init()", "init(); start()"])
+def test_the_users_setup_hook_and_variables_still_work(cluster, work, order):
+    body = f"""
+        def hook():
+            os.environ["HOOKED"] = os.environ.get("HOOKED", "") + "once"
+
+        @ray.remote(runtime_env={{"env_vars": {{"OF_TASK": "task"}}}})
+        def look():
+            return [os.environ[name] for name in ("HOOKED", "OF_JOB", "OF_TASK")]
+
+        def init():
+            connect(runtime_env={{"worker_process_setup_hook": hook, "env_vars": {{"OF_JOB": "job"}}}})
+
+        start = Profiling("out").start
+        {order}
+        assert ray.get(look.options(**on("b")).remote()) == ["once", "job", "task"]
+    """
+    python(work, job(cluster, body))
+    assert Recording(work / "out").counts() == {"look": 1}
+
+
+def test_flush_in_the_driver_brings_in_the_other_nodes(cluster, work):
+    body = """
+        import subprocess
+        connect()
+        ray.get(ray.remote(spin).options(**on("c")).remote(0))
+        rayscope.flush()
+        subprocess.run([os.path.dirname(sys.executable) + "/rayscope", "spans", "--json", "out"])
+    """
+    output = run(work, job(cluster, body)).done.stdout
+    assert [(row["name"], row["count"]) for row in json.loads(output)] == [("spin", 1)]
+
+
+def test_nodes_that_see_the_output_directory_write_there(cluster):
+    body = """
+        @ray.remote
+        def spooled():
+            rayscope.flush()
+            return [n for n in os.listdir("/tmp") if os.path.exists(f"/tmp/{n}/segments")]
+
+        connect()
+        assert ray.get([spooled.options(**on(node)).remote() for node in "abc"]) == [[]] * 3
+    """
+    shared = Path(tempfile.mkdtemp(dir=cluster.directory))
+    recording = run(shared, job(cluster, body))
+    assert recording.counts() == {"spooled": 3}
+    assert recording.info()["lost"] == []
+    assert recording.leftovers(cluster.roots()) == []
+
+
+def test_a_node_without_the_package_runs_the_job_and_is_reported(cluster, work):
+    cluster.add_node("bare", hidden=[os.path.dirname(rayscope.__file__)])
+    try:
+        body = """
+        connect()
+        assert ray.get([ray.remote(lambda: 7).options(**on(n)).remote() for n in ("bare", "b")]) == [7, 7]
+        """
+        recording = run(work, job(cluster, body))
+    finally:
+        cluster.remove_node("bare")
+    assert sum(recording.counts().values()) == 1
+    (loss,) = recording.info()["lost"]
+    assert "127.0.0.5" in loss["cause"]
+    assert "install rayscope" in loss["cause"]
+
+
+def test_a_node_that_dies_keeps_what_it_sent_and_its_gap_is_reported(cluster, work):
+    cluster.add_node("spot")
+    body = """
+        connect()
+        @ray.remote
+        def stay():
+            with rayscope.span("staying"):
+                time.sleep(600)
+        call = stay.options(**on("spot"), max_retries=0).remote()
+        sys.stdin.read()
+    """
+    script = work / "job.py"
+    script.write_text("if True:" + job(cluster, body))
+    program = shutil.which("rayscope", path=os.path.dirname(sys.executable))
+    command = [program, "run", "-o", work / "out", "--", sys.executable, script]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        recording = Recording(work / "out")
+        try:
+            wait_until(lambda: recording.segments() and "staying" in recording.spans())
+        finally:
+            cluster.remove_node("spot")
+    assert process.returncode == 0
+    assert recording.spans()["staying"]["unfinished"] == 1
+    assert any(loss["count"] is None for loss in recording.info()["lost"])
