@@ -7,8 +7,9 @@
 #include <errno.h>
 #include <fcntl.h>
 
-/* A new thread usually shows in a stack read. This catches the rest. */
-#define LIST_INTERVAL_NS (100 * RS_MILLISECOND)
+/* A new thread usually shows in a stack read. These catch the rest. */
+#define LOOK_INTERVAL_NS (100 * RS_MILLISECOND)
+#define LIST_INTERVAL_NS (2 * RS_SECOND)
 /* A torn thread list clears at once. One that stays unreadable is that of another program. */
 #define MAX_FAILED_LISTS 20
 
@@ -28,7 +29,7 @@ struct rs_python_sampler {
     struct rs_python python;
     struct rs_map by_tid;
     RS_VECTOR(struct sampled_thread *) threads;
-    uint64_t next_list_ns;
+    uint64_t next_look_ns, next_list_ns;
     unsigned failed_lists;
 };
 
@@ -184,6 +185,10 @@ int rs_python_sampler_run(struct rs_python_sampler *sampler, struct rs_segment_w
                           uint64_t weight, struct rs_sample_queue *queue, uint64_t *rejected)
 {
     uint64_t now = rs_now();
+    if (now >= sampler->next_look_ns && sampler->threads.count) {
+        sampler->next_look_ns = now + LOOK_INTERVAL_NS;
+        rs_python_look_for_threads(&sampler->python);
+    }
     if (sampler->python.threads_changed || now >= sampler->next_list_ns ||
         sampler->threads.count == 0) {
         sampler->next_list_ns = now + LIST_INTERVAL_NS;

@@ -1,7 +1,10 @@
 #include "cpython/code.h"
 
+#include "base/clock.h"
+
 #define MAX_NAME_CHARACTERS 1024
 #define MAX_LINE_TABLE ((uint64_t)4 << 20)
+#define MAX_TRUST_NS (2 * RS_SECOND)
 #define MAX_CACHE_BYTES ((size_t)8 << 20)
 
 static void put_utf8(struct rs_buffer *out, uint32_t code)
@@ -67,9 +70,11 @@ void rs_code_cache_free(struct rs_code_cache *cache)
     rs_buffer_free(&cache->file);
 }
 
-void rs_code_cache_begin_round(struct rs_code_cache *cache)
+void rs_code_cache_begin_round(struct rs_code_cache *cache, bool distrust)
 {
     cache->round++;
+    cache->now_ns = rs_now();
+    cache->distrust = distrust;
     if (cache->bytes > MAX_CACHE_BYTES)
         clear(cache);
 }
@@ -88,6 +93,7 @@ static struct rs_code *load(struct rs_code_cache *cache, struct rs_snapshot *sna
     struct rs_code *code = rs_alloc(1, sizeof *code);
     *code = *seen;
     code->serial = ++cache->last_serial;
+    code->first_seen_ns = cache->now_ns;
     code->name = code->file = (struct rs_buffer){0};
     rs_buffer_put(&code->name, seen->name.items, seen->name.count);
     rs_buffer_put(&code->file, seen->file.items, seen->file.count);
@@ -106,13 +112,10 @@ static struct rs_code *load(struct rs_code_cache *cache, struct rs_snapshot *sna
     return code;
 }
 
-const struct rs_code *rs_code_at(struct rs_code_cache *cache, struct rs_snapshot *snapshot,
-                                 uint64_t address)
+static struct rs_code *check(struct rs_code_cache *cache, struct rs_snapshot *snapshot,
+                             uint64_t address, struct rs_code *code)
 {
     const struct rs_python_layout *layout = cache->layout;
-    struct rs_code *code = rs_map_pointer(&cache->by_address, address);
-    if (code && code->checked_round == cache->round)
-        return code;
     if (rs_snapshot_word(snapshot, address + RS_PYTHON_OBJECT_TYPE) != cache->code_type)
         return NULL;
     uint64_t name = rs_snapshot_word(snapshot, address + layout->code_name);
@@ -135,6 +138,33 @@ const struct rs_code *rs_code_at(struct rs_code_cache *cache, struct rs_snapshot
         code = fresh;
         rs_map_insert(&cache->by_address, address)->pointer = code;
     }
+    return code;
+}
+
+/* Freed code gives its address to new code, and a check costs three pages. Most code lives as long
+ * as its process, so the longer we have known one, the longer it may go unchecked. */
+static bool is_trusted(const struct rs_code_cache *cache, const struct rs_code *code,
+                       uint64_t globals)
+{
+    uint64_t trust_ns = RS_MIN((code->checked_ns - code->first_seen_ns) / 4, MAX_TRUST_NS);
+    return code->checked_round == cache->round || (!cache->distrust && code->globals == globals &&
+                                                   cache->now_ns - code->checked_ns < trust_ns);
+}
+
+const struct rs_code *rs_code_at(struct rs_code_cache *cache, struct rs_snapshot *snapshot,
+                                 uint64_t address, uint64_t globals)
+{
+    struct rs_code *code = rs_map_pointer(&cache->by_address, address);
+    if (!code || !is_trusted(cache, code, globals)) {
+        snapshot->passing = true;
+        code = check(cache, snapshot, address, code);
+        snapshot->passing = false;
+        if (!code)
+            return NULL;
+        code->checked_ns = cache->now_ns;
+        code->globals = globals;
+    }
+    /* Also so that it is not replaced while a frame of this walk points to it. */
     code->checked_round = cache->round;
     return code;
 }

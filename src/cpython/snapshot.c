@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 
 /* A page stays in the plan for this many walks that did not need it. */
-#define MAX_IDLE_ROUNDS 2
+#define MAX_IDLE_ROUNDS 1
 
 static struct iovec remote_page(uint64_t address)
 {
@@ -27,6 +27,7 @@ void rs_snapshot_begin(struct rs_snapshot *snapshot, pid_t pid, const struct rs_
     ssize_t size = plan->count ? process_vm_readv(pid, &local, 1, remote, plan->count, 0) : 0;
     snapshot->pid = pid;
     snapshot->failure = 0;
+    snapshot->passing = false;
     snapshot->count = size > 0 ? (size_t)size / RS_SNAPSHOT_PAGE : 0;
     snapshot->latest = 0;
 }
@@ -58,9 +59,11 @@ static const char *find_page(struct rs_snapshot *snapshot, uint64_t page)
             return NULL;
         }
         snapshot->pages[slot] = page;
+        snapshot->idle_rounds[slot] = MAX_IDLE_ROUNDS + 1;
         snapshot->count = slot + 1;
     }
-    snapshot->idle_rounds[slot] = 0;
+    if (!snapshot->passing)
+        snapshot->idle_rounds[slot] = 0;
     snapshot->latest = slot;
     return snapshot->bytes[slot];
 }

@@ -25,6 +25,8 @@ struct rs_snapshot {
     pid_t pid;
     /* The errno value of the first read that failed. Failed reads give zeros. */
     int failure;
+    /* While set, the pages that are read are not expected to be needed next time. */
+    bool passing;
     size_t count, latest;
     uint64_t pages[RS_SNAPSHOT_PAGES];
     uint8_t idle_rounds[RS_SNAPSHOT_PAGES];

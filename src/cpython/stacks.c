@@ -36,6 +36,20 @@ int rs_python_list_threads(struct rs_python *python)
     return memory->failure;
 }
 
+/* New threads join the list at its front. */
+static void compare_first_thread(struct rs_python *python)
+{
+    uint64_t list = python->interpreter + python->codes.layout->interpreter_threads;
+    if (rs_snapshot_word(python->snapshot, list) != python->first_thread)
+        python->threads_changed = true;
+}
+
+void rs_python_look_for_threads(struct rs_python *python)
+{
+    rs_snapshot_begin(python->snapshot, python->pid, &(struct rs_read_plan){0});
+    compare_first_thread(python);
+}
+
 /* How many times C has entered the interpreter on this thread, and not yet returned. */
 static size_t count_entries(struct rs_python *python, uint64_t cframe)
 {
@@ -76,6 +90,7 @@ static bool walk(struct rs_python *python, uint64_t cframe, bool *cut_ret)
             *RS_APPEND(python->walked) = (struct rs_python_frame){
                 .address = frame,
                 .code_address = rs_snapshot_word(memory, frame + layout->frame_code),
+                .globals = rs_snapshot_word(memory, frame + layout->frame_globals),
                 .instruction = rs_snapshot_word(memory, frame + layout->frame_instruction),
             };
         frame = rs_snapshot_word(memory, frame + layout->frame_previous);
@@ -90,7 +105,7 @@ static bool walk(struct rs_python *python, uint64_t cframe, bool *cut_ret)
 static bool same_place(const struct rs_python_frame *a, const struct rs_python_frame *b)
 {
     return a->address == b->address && a->code_address == b->code_address &&
-           a->instruction == b->instruction;
+           a->globals == b->globals && a->instruction == b->instruction;
 }
 
 /* Names the walked frames, and makes them the thread's stack if every one is sound. */
@@ -109,7 +124,8 @@ static bool resolve(struct rs_python *python, struct rs_python_thread *thread)
             unchanged++;
             continue;
         }
-        frame->code = rs_code_at(&python->codes, python->snapshot, frame->code_address);
+        frame->code =
+            rs_code_at(&python->codes, python->snapshot, frame->code_address, frame->globals);
         if (!frame->code)
             return false;
         frame->code_serial = frame->code->serial;
@@ -147,9 +163,7 @@ static enum rs_stack_result read_once(struct rs_python *python, struct rs_python
     thread->cut = cut;
     thread->holds_gil = rs_snapshot_number(memory, python->gil + layout->gil_locked, 4) == 1 &&
                         rs_snapshot_word(memory, python->gil + layout->gil_last_holder) == address;
-    if (rs_snapshot_word(memory, python->interpreter + layout->interpreter_threads) !=
-        python->first_thread)
-        python->threads_changed = true;
+    compare_first_thread(python);
     return resolve(python, thread) ? RS_STACK_READ : RS_STACK_TORN;
 }
 
@@ -158,7 +172,7 @@ enum rs_stack_result rs_python_read_stack(struct rs_python *python, struct rs_py
     enum rs_stack_result result = RS_STACK_TORN;
     for (int attempt = 0; attempt < ATTEMPTS && result == RS_STACK_TORN; attempt++) {
         rs_snapshot_begin(python->snapshot, python->pid, &thread->plan);
-        rs_code_cache_begin_round(&python->codes);
+        rs_code_cache_begin_round(&python->codes, attempt > 1);
         result = read_once(python, thread);
         rs_snapshot_end(python->snapshot, &thread->plan);
     }

@@ -26,7 +26,7 @@ struct rs_python {
 };
 
 struct rs_python_frame {
-    uint64_t address, code_address, instruction;
+    uint64_t address, code_address, globals, instruction;
     uint64_t code_serial;
     /* Only for frames from `unchanged` on, and only until the next read. */
     const struct rs_code *code;
@@ -49,6 +49,9 @@ struct rs_python_thread {
 
 /* Fills in `threads`, newest first. Returns 0 or an errno value. */
 int rs_python_list_threads(struct rs_python *python);
+
+/* A cheap check that `threads` lacks no new thread. */
+void rs_python_look_for_threads(struct rs_python *python);
 
 enum rs_stack_result { RS_STACK_READ, RS_STACK_TORN, RS_STACK_THREAD_GONE };
 

@@ -13,7 +13,7 @@ struct rs_python_layout {
     uint16_t interpreter_threads;
     uint16_t thread_next, thread_interpreter, thread_cframe, thread_native_id;
     uint16_t cframe_frame, cframe_previous;
-    uint16_t frame_code, frame_previous, frame_instruction, frame_owner;
+    uint16_t frame_code, frame_globals, frame_previous, frame_instruction, frame_owner;
     /* A call from C is marked either by this flag of its frame, or (0) by a shim frame. */
     uint16_t frame_is_entry;
     uint16_t code_file, code_name, code_line_table, code_first_line, code_instructions;
