@@ -25,6 +25,8 @@ endif()
 if(RAYSCOPE_SANITIZE)
   add_compile_options(-fsanitize=${RAYSCOPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${RAYSCOPE_SANITIZE})
+  # The ring's fences order only atomics, so it does not matter that TSan cannot model them.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 elseif(CMAKE_BUILD_TYPE STREQUAL "Release")
   # The agent's work on one event crosses several files.
   include(CheckIPOSupported)
@@ -86,6 +88,10 @@ if(RAYSCOPE_PYTHON)
   Python_add_library(_recorder MODULE WITH_SOABI ${extension_sources})
   target_link_libraries(_recorder PRIVATE rayscope rs_ring)
   set_target_properties(_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  # The benchmark builds this itself. The target puts it in the compile database.
+  if(RAYSCOPE_TESTS)
+    Python_add_library(floor MODULE EXCLUDE_FROM_ALL bench/floor.c)
+  endif()
 endif()
 
 if(SKBUILD)

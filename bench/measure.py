@@ -1,4 +1,4 @@
-"""What the benchmarks share: alternating rounds, confidence intervals, and the installed command."""
+"""What the benchmarks share: alternating rounds, confidence intervals and the command."""
 
 import json
 import math

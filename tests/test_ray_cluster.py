@@ -3,7 +3,6 @@
 import collections
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pytest
 
 import rayscope
 from cluster import Cluster
-from support import Recording, python, run, wait_until
+from support import RAYSCOPE, Recording, python, run, script, wait_until
 
 NODES = {"a": "127.0.0.2", "b": "127.0.0.3", "c": "127.0.0.4"}
 
@@ -174,7 +173,8 @@ def test_profiling_writes_a_file_for_each_node_and_name(cluster, work, order):
         ray.get([fan_out.options(**on("b")).remote(), actor.work.remote()])
         profiling.stop()
         # The job goes on, unrecorded, also in new workers.
-        ray.get([actor.work.remote(), crunch.options(**on("b"), runtime_env={{"env_vars": {{"A": "1"}}}}).remote()])
+        fresh = crunch.options(**on("b"), runtime_env={{"env_vars": {{"A": "1"}}}})
+        ray.get([actor.work.remote(), fresh.remote()])
     """
     done = python(work, job(cluster, body), PYSPY_ENABLED=1)
     recording = Recording(work / "out")
@@ -248,7 +248,8 @@ def test_the_users_setup_hook_and_variables_still_work(cluster, work, order):
             return [os.environ[name] for name in ("HOOKED", "OF_JOB", "OF_TASK")]
 
         def init():
-            connect(runtime_env={{"worker_process_setup_hook": hook, "env_vars": {{"OF_JOB": "job"}}}})
+            variables = {{"OF_JOB": "job"}}
+            connect(runtime_env={{"worker_process_setup_hook": hook, "env_vars": variables}})
 
         start = Profiling("out").start
         {order}
@@ -292,7 +293,8 @@ def test_a_node_without_the_package_runs_the_job_and_is_reported(cluster, work):
     try:
         body = """
         connect()
-        assert ray.get([ray.remote(lambda: 7).options(**on(n)).remote() for n in ("bare", "b")]) == [7, 7]
+        seven = ray.remote(lambda: 7)
+        assert ray.get([seven.options(**on(n)).remote() for n in ("bare", "b")]) == [7, 7]
         """
         recording = run(work, job(cluster, body))
     finally:
@@ -314,10 +316,8 @@ def test_a_node_that_dies_keeps_what_it_sent_and_its_gap_is_reported(cluster, wo
         call = stay.options(**on("spot"), max_retries=0).remote()
         sys.stdin.read()
     """
-    script = work / "job.py"
-    script.write_text("if True:" + job(cluster, body))
-    program = shutil.which("rayscope", path=os.path.dirname(sys.executable))
-    command = [program, "run", "-o", work / "out", "--", sys.executable, script]
+    path = script(work, job(cluster, body))
+    command = [RAYSCOPE, "run", "-o", work / "out", "--", sys.executable, path]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         recording = Recording(work / "out")
         try:

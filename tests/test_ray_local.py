@@ -131,7 +131,8 @@ def test_profiling_names_files_after_the_class_in_a_ray_data_operator(work, orde
         profiling = Profiling(outdir="out")
         {order}
         pool = ray.data.ActorPoolStrategy(size=1)
-        ray.data.range(4, override_num_blocks=4).map_batches(Infer, batch_size=1, compute=pool).take_all()
+        rows = ray.data.range(4, override_num_blocks=4)
+        rows.map_batches(Infer, batch_size=1, compute=pool).take_all()
         ray.shutdown()
         profiling.stop()
     """

@@ -10,14 +10,7 @@ from rayscope._recorder import span, traced
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import AsyncGenerator, Callable, Generator
-    from typing import Any, TypeVar, overload
-
-    Function = TypeVar("Function", bound=Callable[..., Any])
-
-    @overload
-    def trace(name: str | None = None) -> Callable[[Function], Function]: ...
-    @overload
-    def trace(name: Function) -> Function: ...
+    from typing import Any
 
 
 def trace(name: Any = None) -> Any:

@@ -20,18 +20,18 @@ static void detach(struct rs_spans *spans, const struct rs_open_span *span)
         spans->lanes.items[rs_span_ring(span->id)].interleaved++;
 }
 
-void rs_spans_assign_lane(struct rs_spans *spans, uint32_t index, pid_t tid)
+void rs_spans_assign_lane(struct rs_spans *spans, uint32_t lane_index, pid_t tid)
 {
-    struct rs_lane *lane = &spans->lanes.items[index];
+    struct rs_lane *lane = &spans->lanes.items[lane_index];
     if (lane->tid == tid || tid <= 0)
         return;
     /* What the last thread left open is no parent to the spans of the next. */
     for (size_t i = 0; i < lane->open.count; i++)
         detach(spans, &lane->open.items[i]);
     lane->open.count = 0;
-    if (rs_map_number(&spans->lane_by_tid, (uint64_t)lane->tid) == index)
+    if (rs_map_number(&spans->lane_by_tid, (uint64_t)lane->tid) == lane_index)
         rs_map_remove(&spans->lane_by_tid, (uint64_t)lane->tid);
-    rs_map_insert(&spans->lane_by_tid, (uint64_t)tid)->number = index;
+    rs_map_insert(&spans->lane_by_tid, (uint64_t)tid)->number = lane_index;
     lane->tid = tid;
 }
 
@@ -40,10 +40,10 @@ static inline struct rs_open_span *find_on_lane(const struct rs_spans *spans, ui
     if (rs_span_ring(id) >= spans->lanes.count)
         return NULL;
     const struct rs_lane *lane = &spans->lanes.items[rs_span_ring(id)];
-    for (size_t i = lane->open.count; i-- && lane->open.items[i].id >= id;)
-        if (lane->open.items[i].id == id)
-            return &lane->open.items[i];
-    return NULL;
+    size_t depth = lane->open.count;
+    while (depth && lane->open.items[depth - 1].id > id)
+        depth--;
+    return depth && lane->open.items[depth - 1].id == id ? &lane->open.items[depth - 1] : NULL;
 }
 
 struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id)
@@ -145,6 +145,21 @@ static inline void write_row(const struct rs_spans *spans, const struct rs_open_
             rs_segment_bytes(spans->writer, RS_TABLE_SPANS, rs_buffer_slice(&span->attributes));
 }
 
+static inline void end_on_lane(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
+{
+    struct rs_lane *lane = &spans->lanes.items[rs_span_ring(span->id)];
+    size_t above = (size_t)(lane->open.items + lane->open.count - 1 - span);
+    /* What outlives its task is the odd one out, and no parent to the spans of later tasks. */
+    for (; above && span->flags & RS_SPAN_IS_TASK && !span->is_async; above--)
+        detach(spans, &lane->open.items[--lane->open.count]);
+    write_row(spans, span, time, above ? RS_SPAN_OVERLAPS : 0);
+    if (span->attributes.items)
+        rs_buffer_free(&span->attributes);
+    if (above)
+        memmove(span, span + 1, above * sizeof *span);
+    lane->open.count--;
+}
+
 bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time)
 {
     struct rs_open_span *on_lane = find_on_lane(spans, id);
@@ -157,23 +172,15 @@ bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time)
     if (span->flags & RS_SPAN_IS_TASK)
         spans->open_tasks--;
 
-    struct rs_lane *lane = on_lane ? &spans->lanes.items[rs_span_ring(id)] : NULL;
-    size_t above = lane ? (size_t)(lane->open.items + lane->open.count - 1 - span) : 0;
-    /* What outlives its task is the odd one out, and no parent to the spans of later tasks. */
-    for (; above && span->flags & RS_SPAN_IS_TASK && !span->is_async; above--)
-        detach(spans, &lane->open.items[--lane->open.count]);
-    write_row(spans, span, time, above ? RS_SPAN_OVERLAPS : 0);
-    if (span->attributes.items)
-        rs_buffer_free(&span->attributes);
-    if (lane) {
-        if (above)
-            memmove(span, span + 1, above * sizeof *span);
-        lane->open.count--;
-    } else {
-        spans->lanes.items[rs_span_ring(id)].interleaved -= span->is_async;
-        rs_map_remove(&spans->detached, id);
-        free(span);
+    if (on_lane) {
+        end_on_lane(spans, span, time);
+        return true;
     }
+    write_row(spans, span, time, 0);
+    rs_buffer_free(&span->attributes);
+    spans->lanes.items[rs_span_ring(id)].interleaved -= span->is_async;
+    rs_map_remove(&spans->detached, id);
+    free(span);
     return true;
 }
 
@@ -186,12 +193,16 @@ static uint32_t push_scope(const struct rs_spans *spans, uint32_t scope, enum rs
 
 uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t *task_ret)
 {
+    static const struct rs_lane no_lane;
+    static const struct rs_open_span no_span;
     const struct rs_map_entry *entry = rs_map_find(&spans->lane_by_tid, (uint64_t)tid);
-    const struct rs_lane *lane = entry ? &spans->lanes.items[entry->number] : NULL;
-    size_t depth = lane ? lane->open.count : 0;
-    const struct rs_open_span *inner = depth ? &lane->open.items[depth - 1] : sole_task(spans);
-    *task_ret = inner ? inner->task : 0;
-    uint32_t scope = *task_ret ? push_scope(spans, 0, RS_TASK_FRAME, inner->task_name) : 0;
+    const struct rs_lane *lane = entry ? &spans->lanes.items[entry->number] : &no_lane;
+    size_t depth = lane->open.count;
+    const struct rs_open_span *inner = depth ? &lane->open.items[depth - 1] : &no_span;
+    if (depth == 0 && sole_task(spans))
+        inner = sole_task(spans);
+    *task_ret = inner->task;
+    uint32_t scope = inner->task ? push_scope(spans, 0, RS_TASK_FRAME, inner->task_name) : 0;
     for (size_t i = depth - RS_MIN(depth, MAX_SCOPE_DEPTH); i < depth; i++)
         if (!(lane->open.items[i].flags & (RS_SPAN_IS_TASK | RS_SPAN_IS_POINT)))
             scope = push_scope(spans, scope, RS_SPAN_FRAME, lane->open.items[i].name);

@@ -43,9 +43,9 @@ struct rs_spans {
 
 /* Lanes are numbered like the rings. */
 void rs_spans_add_lane(struct rs_spans *spans);
-void rs_spans_assign_lane(struct rs_spans *spans, uint32_t lane, pid_t tid);
+void rs_spans_assign_lane(struct rs_spans *spans, uint32_t lane_index, pid_t tid);
 
-void rs_spans_begin(struct rs_spans *spans, uint32_t lane, const struct rs_event *event,
+void rs_spans_begin(struct rs_spans *spans, uint32_t lane_index, const struct rs_event *event,
                     uint64_t id, uint32_t name, uint64_t time);
 /* False if that span is not open. */
 bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time);

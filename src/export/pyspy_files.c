@@ -58,9 +58,11 @@ void rs_put_user_name(struct rs_buffer *out, struct rs_slice ray_name)
             inner = NULL;
         }
     }
-    struct rs_cursor cursor = rs_cursor_over(ray_name);
+    const char *fusion = memmem(ray_name.data, ray_name.size, "->", 2);
+    if (fusion)
+        ray_name.size = (size_t)(fusion - ray_name.data);
     if (out->count == start)
-        put_file_safe(out, last_part(rs_cursor_until(&cursor, '-')));
+        put_file_safe(out, last_part(ray_name));
 }
 
 static struct rs_slice task_name(const struct rs_recording *recording, uint32_t scope)

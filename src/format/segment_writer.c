@@ -44,7 +44,7 @@ struct rs_segment_writer *rs_segment_writer_create(const char *directory, struct
     /* Sorts after the segments of any earlier agent on this host. */
     writer->series = rs_clock_read(CLOCK_REALTIME) / RS_MILLISECOND;
     writer->compressor = ZSTD_createCCtx();
-    for (int kind = 0; kind < RS_TABLE_LIMIT; kind++)
+    for (int kind = RS_TABLE_STRINGS; kind < RS_TABLE_LIMIT; kind++)
         writer->tables[kind].kind = (enum rs_table_kind)kind;
     if (!writer->compressor) {
         rs_segment_writer_destroy(writer);
@@ -75,7 +75,7 @@ void rs_segment_writer_destroy(struct rs_segment_writer *writer)
     end_segment(writer);
     rs_intern_free(&writer->sealed_strings);
     close(writer->directory_fd);
-    for (int kind = 0; kind < RS_TABLE_LIMIT; kind++)
+    for (int kind = RS_TABLE_STRINGS; kind < RS_TABLE_LIMIT; kind++)
         rs_rows_free(&writer->tables[kind]);
     ZSTD_freeCCtx(writer->compressor);
     rs_buffer_free(&writer->scratch);
@@ -84,9 +84,9 @@ void rs_segment_writer_destroy(struct rs_segment_writer *writer)
 }
 
 /* Tables are numbered so that each refers only to earlier ones, and those must be written first. */
-static void encode_tables(struct rs_segment_writer *writer, int last_kind)
+static void encode_tables(struct rs_segment_writer *writer, unsigned last_kind)
 {
-    for (int kind = RS_TABLE_STRINGS; kind <= last_kind; kind++) {
+    for (unsigned kind = RS_TABLE_STRINGS; kind <= last_kind; kind++) {
         struct rs_rows *rows = &writer->tables[kind];
         if (rows->rows.count == 0)
             continue;

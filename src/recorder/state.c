@@ -32,10 +32,10 @@ static struct {
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Lets go of a file while another thread may still be using its addresses. */
-static void replace_with_zeros(void *mapping, size_t size)
+static bool replace_with_zeros(void *mapping, size_t size)
 {
-    (void)mmap(mapping, size, PROT_READ | PROT_WRITE,
-               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return mmap(mapping, size, PROT_READ | PROT_WRITE,
+                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
 }
 
 static void destroy_thread(struct rs_thread *thread)
@@ -68,8 +68,8 @@ static void detach_locked(void)
     }
     state.threads = NULL;
     rs_registration_release(&state.registration);
-    replace_with_zeros(state.control, sizeof *state.control);
-    state.control->closed = true;
+    if (replace_with_zeros(state.control, sizeof *state.control))
+        state.control->closed = true;
     state.control = NULL;
 }
 

@@ -1,4 +1,4 @@
-"""Everything that knows Ray. This module itself does not import it: it waits until the program does."""
+"""Everything that knows Ray. This module does not import it, but waits until the program does."""
 
 from __future__ import annotations
 

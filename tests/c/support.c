@@ -1,0 +1,49 @@
+#include "support.h"
+
+#include "base/files.h"
+#include "format/directory.h"
+#include "ring/layout.h"
+
+#include <fcntl.h>
+
+uint64_t random_below(uint64_t limit)
+{
+    static uint64_t state = 1;
+    state = state * 6364136223846793005 + 1442695040888963407;
+    return (state >> 24) % limit;
+}
+
+int scratch_create(void **state)
+{
+    struct scratch *scratch = *state = rs_alloc(1, sizeof *scratch);
+    struct rs_error error;
+    char path[PATH_MAX];
+    rs_path(scratch->root, "/tmp/c-test-XXXXXX");
+    assert_non_null(mkdtemp(scratch->root));
+    rs_path(path, "%s/out", scratch->root);
+    assert_true(rs_directory_create(path, "0", scratch->output, &error));
+    rs_path(scratch->directory, "%s/rings", scratch->root);
+    assert_true(rs_make_directories(scratch->directory, 0700));
+
+    rs_path(path, RS_CONTROL_FILE, scratch->directory);
+    RS_AUTO_CLOSE int fd = rs_create_allocated(path, sizeof *scratch->control);
+    struct rs_control *control = scratch->control = rs_map_shared(fd, sizeof *control);
+    assert_non_null(control);
+    rs_path(control->spool, "%s/spool", scratch->root);
+    assert_true(rs_make_directories(control->spool, 0700));
+    rs_path(control->segments, "%s/" RS_DATA_DIRECTORY "/host", scratch->output);
+    control->use_counter = rs_counter_is_trustworthy();
+    control->origin = rs_clock_anchor_now(control->use_counter);
+    control->lease_end_ns = rs_now() + 60 * RS_SECOND;
+    control->version = RS_RING_VERSION;
+    return 0;
+}
+
+int scratch_destroy(void **state)
+{
+    struct scratch *scratch = *state;
+    rs_control_close(scratch->control);
+    rs_remove_tree(AT_FDCWD, scratch->root);
+    free(scratch);
+    return 0;
+}

@@ -1,0 +1,132 @@
+#include "support.h"
+
+#include "export/export.h"
+#include "export/pyspy_files.h"
+#include "format/attributes.h"
+#include "format/segment_writer.h"
+#include "model/open.h"
+
+static void fill(struct rs_rows *rows, size_t count)
+{
+    const char *letters = rs_schemas[rows->kind].columns;
+    uint64_t constant_columns = random_below(1 << RS_MAX_COLUMNS);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t *row = rs_rows_add(rows);
+        for (size_t column = 0; letters[column]; column++) {
+            uint64_t value = random_below(1 << 30) << random_below(50);
+            value = constant_columns >> column & 1 ? column % 2 : value;
+            struct rs_slice bytes = {(const char *)&value, value % 9};
+            row[column] = letters[column] == 'b' ? rs_rows_keep(rows, bytes) : value;
+        }
+    }
+}
+
+static void rows_decode_to_what_was_encoded_and_noise_is_safe(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 2000; round++) {
+        struct rs_rows rows = {.kind = (enum rs_table_kind)(1 + random_below(RS_TABLE_LIMIT - 1))};
+        struct rs_rows read = {.kind = rows.kind};
+        const char *letters = rs_schemas[rows.kind].columns;
+        fill(&rows, 1 + random_below(40));
+        rs_rows_encode(&rows, &read.bytes);
+        assert_true(rs_rows_decode(&read, rows.rows.count));
+        for (size_t i = 0; i < rows.rows.count; i++) {
+            for (size_t column = 0; letters[column]; column++) {
+                uint64_t a = rows.rows.items[i].cells[column];
+                uint64_t b = read.rows.items[i].cells[column];
+                assert_true(letters[column] == 'b'
+                                ? rs_slice_equal(rs_rows_bytes(&rows, a), rs_rows_bytes(&read, b))
+                                : a == b);
+            }
+        }
+        read.bytes.items[random_below(read.bytes.count)] = (char)random_below(256);
+        bool decoded = rs_rows_decode(&read, rows.rows.count);
+        for (size_t column = 0; decoded && letters[column]; column++) {
+            uint64_t cell = read.rows.items[0].cells[column];
+            assert_true(letters[column] != 'b' ||
+                        (cell >> 32) + (uint32_t)cell <= read.bytes.count);
+        }
+        rs_rows_free(&rows);
+        rs_rows_free(&read);
+    }
+}
+
+static void setting_an_attribute_again_replaces_it(void **state)
+{
+    (void)state;
+    RS_AUTO_BUFFER struct rs_buffer list = {0};
+    rs_attributes_set_text(&list, "a", "1");
+    rs_attributes_set_text(&list, "b", "2");
+    rs_attributes_set_text(&list, "c", "3");
+    size_t size = list.count;
+    rs_attributes_set_text(&list, "b", "4");
+    assert_int_equal(list.count, size);
+    assert_true(rs_slice_is(rs_attributes_text(rs_buffer_slice(&list), "a"), "1"));
+    assert_true(rs_slice_is(rs_attributes_text(rs_buffer_slice(&list), "b"), "4"));
+    assert_true(rs_slice_is(rs_attributes_text(rs_buffer_slice(&list), "c"), "3"));
+}
+
+static void every_export_copes_with_rows_of_nonsense(void **state)
+{
+    const struct scratch *scratch = *state;
+    struct rs_error error;
+    struct rs_segment_writer *writer = rs_segment_writer_create(scratch->control->segments, &error);
+    for (int i = 0; i < 20000; i++) {
+        enum rs_table_kind kind = (enum rs_table_kind)(1 + random_below(RS_TABLE_LIMIT - 1));
+        uint64_t *row = rs_segment_add_row(writer, kind);
+        for (size_t column = 0; rs_schemas[kind].columns[column]; column++) {
+            uint64_t value = random_below(20) ? random_below(64) : 0 - random_below(1 << 30);
+            struct rs_slice bytes = {(const char *)&value, random_below(9)};
+            row[column] = rs_schemas[kind].columns[column] == 'b'
+                              ? rs_segment_bytes(writer, kind, bytes)
+                              : value;
+        }
+    }
+    assert_int_equal(rs_segment_seal(writer, 0), 0);
+    rs_segment_writer_destroy(writer);
+
+    const char *path = scratch->output;
+    RS_AUTO_RECORDING struct rs_recording *recording = rs_recording_open(&path, 1, &error);
+    assert_non_null(recording);
+    rs_exporter *exporters[] = {rs_export_chrome, rs_export_speedscope, rs_export_collapsed,
+                                rs_export_flame};
+    for (size_t i = 0; i < RS_COUNT_OF(exporters); i++) {
+        FILE *out = tmpfile();
+        assert_true(exporters[i](recording, &(struct rs_filter){0}, out, &error));
+        assert_true(ftell(out) > 1000);
+        fclose(out);
+    }
+    assert_true(rs_write_pyspy_files(recording, path, "raw", &error));
+}
+
+static void a_file_is_named_after_the_users_part_of_rays_name(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"MapWorker(MapBatches(Infer))", "Infer"},
+        {"ReadRange->MapBatches(load)->Map(count)", "load_count"},
+        {"ReadParquet->SplitBlocks(4)", "ReadParquet"},
+        {"Map(<lambda>)", "lambda"},
+        {"main.<locals>.work", "work"},
+        {"train-step", "train-step"},
+        {"../a/b c", "_a_b_c"},
+    };
+    for (size_t i = 0; i < RS_COUNT_OF(cases); i++) {
+        RS_AUTO_BUFFER struct rs_buffer name = {0};
+        rs_put_user_name(&name, rs_slice_of(cases[i][0]));
+        *RS_APPEND(name) = '\0';
+        assert_string_equal(name.items, cases[i][1]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_decode_to_what_was_encoded_and_noise_is_safe),
+        cmocka_unit_test(setting_an_attribute_again_replaces_it),
+        SCRATCH_TEST(every_export_copes_with_rows_of_nonsense),
+        cmocka_unit_test(a_file_is_named_after_the_users_part_of_rays_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
