@@ -17,11 +17,11 @@ Batch = dict[str, Any]
 
 DOCUMENTS = 6000
 BUCKETS = 256
+VOCABULARY = [f"vocabulary{number}" for number in range(5000)]
 
 
 def write_document(seed: int) -> str:
-    generator = random.Random(seed)
-    return " ".join(f"word{int(generator.paretovariate(0.4)) % 5000}" for _ in range(600))
+    return " ".join(random.Random(seed).choices(VOCABULARY, k=800))
 
 
 def load(batch: Batch) -> Batch:

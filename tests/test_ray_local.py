@@ -25,7 +25,7 @@ def test_the_demo_shows_its_tasks_spans_and_hot_function(work):
 
     assert "scored 6000 documents" in done.stdout
     assert recording.counts("--task", "MapBatches(count_words)")["count words"] == 24
-    assert recording.counts("--actor", "Score")["forward"] >= 1
+    assert recording.counts("--task", "Score")["forward"] == recording.counts()["forward"]
     assert next(iter(recording.top("--mode", "cpu", "--span", "count words"))) == "checksum"
     assert {"task", "span", "python"} <= {event.get("cat") for event in recording.events()}
     flame = rayscope("flame", out, "-o", "-").stdout

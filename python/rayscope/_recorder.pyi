@@ -7,6 +7,7 @@ VERSION: str
 SAMPLED: int
 WORKER: int
 ACTOR: int
+DELEGATES: int
 
 class Span:
     @property

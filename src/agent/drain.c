@@ -87,7 +87,8 @@ static void write_samples_until(struct merge *merge, uint64_t time)
         if (sample->time > time)
             return;
         uint64_t task;
-        uint32_t scope = rs_spans_scope(&process->spans, sample->tid, &task);
+        uint64_t active_ns = sample->state & RS_SAMPLE_ON_CPU ? sample->time : sample->thread_seen;
+        uint32_t scope = rs_spans_scope(&process->spans, sample->tid, active_ns, &task);
         rs_process_name_thread(process, sample->tid, (struct rs_slice){0});
         uint64_t *row = rs_segment_add_row(process->context->writer, RS_TABLE_SAMPLES);
         row[RS_SAMPLE_PROCESS] = process->id;
@@ -160,7 +161,7 @@ bool rs_process_drain(struct rs_agent_process *process, size_t limit)
         memmove(process->samples.items, process->samples.items + merge.next_sample,
                 process->samples.count * sizeof *process->samples.items);
     }
-    if (taken || process->spans.open_tasks || process->spans.is_actor)
+    if (taken || process->spans.open_tasks || process->flags & RS_PROCESS_ACTOR)
         process->context->control->active_ns = scale->latest.ns;
     return taken < limit;
 }

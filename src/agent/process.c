@@ -120,7 +120,8 @@ void rs_process_check(struct rs_agent_process *process)
         process->last_seen_ns = now;
     if (process->header) {
         process->flags = process->header->flags;
-        process->spans.is_actor = process->flags & RS_PROCESS_ACTOR;
+        process->spans.threads_serve_task =
+            !(process->flags & RS_PROCESS_ACTOR) || process->flags & RS_PROCESS_DELEGATES;
         open_new_rings(process);
     }
 }

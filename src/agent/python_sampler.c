@@ -17,6 +17,7 @@ struct sampled_thread {
     struct rs_python_thread python;
     int schedule_fd, stat_fd;
     char schedule[64];
+    uint64_t seen_ns;
     bool listed;
     /* The fields below describe the thread for as long as `schedule` stays the same. */
     bool settled;
@@ -53,6 +54,7 @@ static struct sampled_thread *add_thread(struct rs_python_sampler *sampler, pid_
     if (stat_fd < 0 && errno == ENOENT)
         return NULL;
     struct sampled_thread *thread = rs_alloc(1, sizeof *thread);
+    thread->seen_ns = rs_now();
     thread->stat_fd = stat_fd;
     thread->schedule_fd = open_thread_file(sampler->python.pid, tid, "schedstat");
     *RS_APPEND(sampler->threads) = thread;
@@ -205,6 +207,7 @@ int rs_python_sampler_run(struct rs_python_sampler *sampler, struct rs_segment_w
         *RS_APPEND(*queue) = (struct rs_pending_sample){
             .time = rs_now(),
             .weight = weight,
+            .thread_seen = thread->seen_ns,
             .tid = thread->python.id.tid,
             .stack = thread->stacks.items[thread->stacks.count - 1],
             .state = thread->state,

@@ -7,6 +7,8 @@
 /* Waits in a queue until the process's events have caught up and its span is known. */
 struct rs_pending_sample {
     uint64_t time, weight;
+    /* When we first saw the thread. */
+    uint64_t thread_seen;
     pid_t tid;
     uint32_t stack;
     uint8_t state;

@@ -54,11 +54,11 @@ struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id)
     return span ? span : rs_map_pointer(&spans->detached, id);
 }
 
-/* A worker that is no actor runs one task at a time, so all its threads work for that task. */
 static struct rs_open_span *sole_task(const struct rs_spans *spans)
 {
-    return !spans->is_actor && spans->open_tasks == 1 ? rs_spans_find(spans, spans->newest_task)
-                                                      : NULL;
+    return spans->threads_serve_task && spans->open_tasks == 1
+               ? rs_spans_find(spans, spans->newest_task)
+               : NULL;
 }
 
 static struct rs_open_span *find_parent(const struct rs_spans *spans, const struct rs_lane *lane,
@@ -191,7 +191,8 @@ static uint32_t push_scope(const struct rs_spans *spans, uint32_t scope, enum rs
     return rs_segment_stack(spans->writer, scope, frame);
 }
 
-uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t *task_ret)
+uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t active_ns,
+                        uint64_t *task_ret)
 {
     static const struct rs_lane no_lane;
     static const struct rs_open_span no_span;
@@ -199,8 +200,9 @@ uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t *task_
     const struct rs_lane *lane = entry ? &spans->lanes.items[entry->number] : &no_lane;
     size_t depth = lane->open.count;
     const struct rs_open_span *inner = depth ? &lane->open.items[depth - 1] : &no_span;
-    if (depth == 0 && sole_task(spans))
-        inner = sole_task(spans);
+    const struct rs_open_span *task = depth ? NULL : sole_task(spans);
+    if (task && active_ns >= task->start)
+        inner = task;
     *task_ret = inner->task;
     uint32_t scope = inner->task ? push_scope(spans, 0, RS_TASK_FRAME, inner->task_name) : 0;
     for (size_t i = depth - RS_MIN(depth, MAX_SCOPE_DEPTH); i < depth; i++)

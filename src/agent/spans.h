@@ -33,7 +33,8 @@ struct rs_lane {
 struct rs_spans {
     struct rs_segment_writer *writer;
     uint64_t process;
-    bool is_actor;
+    /* While just one task runs, the other threads are taken to work for it. */
+    bool threads_serve_task;
     RS_VECTOR(struct rs_lane) lanes;
     struct rs_map lane_by_tid;
     /* Spans that are on no lane, by id. */
@@ -52,8 +53,11 @@ bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time);
 /* The address holds until the next begin or end. */
 struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id);
 
-/* The task and spans that a thread is in now, as a stack id. */
-uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t *task_ret);
+/* The task and spans that a thread is in now, as a stack id. A thread that is in none joins the
+ * sole task, unless it is an older thread that is waiting: `active_ns` is now if it runs, else its
+ * start. */
+uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t active_ns,
+                        uint64_t *task_ret);
 
 /* Writes provisional rows, so that the segment shows open spans whatever happens to the agent. */
 void rs_spans_state_open(struct rs_spans *spans, uint64_t time);

@@ -140,7 +140,8 @@ PyMODINIT_FUNC PyInit__recorder(void)
         PyModule_AddStringConstant(module, "VERSION", RAYSCOPE_VERSION) != 0 ||
         PyModule_AddIntConstant(module, "SAMPLED", RS_PROCESS_SAMPLED) != 0 ||
         PyModule_AddIntConstant(module, "WORKER", RS_PROCESS_WORKER) != 0 ||
-        PyModule_AddIntConstant(module, "ACTOR", RS_PROCESS_ACTOR) != 0)
+        PyModule_AddIntConstant(module, "ACTOR", RS_PROCESS_ACTOR) != 0 ||
+        PyModule_AddIntConstant(module, "DELEGATES", RS_PROCESS_DELEGATES) != 0)
         return NULL;
     return Py_NewRef(module);
 }

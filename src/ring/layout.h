@@ -104,6 +104,8 @@ enum rs_process_flag {
     /* Belongs to Ray, so it does not keep alive a recording whose owner has gone. */
     RS_PROCESS_WORKER = 2,
     RS_PROCESS_ACTOR = 4,
+    /* An actor whose other threads work only for its calls, as those of a task's worker do. */
+    RS_PROCESS_DELEGATES = 8,
 };
 
 enum rs_drop_kind { RS_DROP_SPAN, RS_DROP_END, RS_DROP_ATTRIBUTE, RS_DROP_COUNTER, RS_DROP_KINDS };

@@ -75,7 +75,9 @@ def _claim_place(session: _session.Session, node_id: str) -> bool:
 
 
 def _describe_actor(session: _session.Session, actor_id: Any, class_name: str) -> None:
-    session.set_flags(session.flags | _recorder.ACTOR)
+    # Ray Data's actors hand the user's code to a thread pool.
+    delegates = _recorder.DELEGATES if class_name.startswith("MapWorker(") else 0
+    session.set_flags(session.flags | _recorder.ACTOR | delegates)
     _recorder.describe({"actor_id": actor_id.hex(), "actor_class": class_name})
     guarded(
         "async tasks", lambda: _recorder.follow_tasks(private.async_task_variable(), _async_tasks)
