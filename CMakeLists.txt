@@ -97,6 +97,7 @@ endif()
 if(SKBUILD)
   install(TARGETS _recorder DESTINATION rayscope)
   install(TARGETS rayscope DESTINATION rayscope/lib)
+  install(FILES python/rayscope.pth DESTINATION .)
   # Twice: on PATH for users, and in the package, which must find its own version.
   install(TARGETS program DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(TARGETS program DESTINATION rayscope/bin)

@@ -4,6 +4,7 @@ Both sample one busy thread at 100 Hz. CPU time is read over a window in the mid
 neither pays for starting or for writing its output at the end.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -43,17 +44,20 @@ def cpu_share(pid: int) -> float:
     return (cpu_seconds(pid) - used) / (time.monotonic() - start)
 
 
-def agent_of(run: int) -> int:
-    children = Path(f"/proc/{run}/task/{run}/children").read_text().split()
-    return next(int(pid) for pid in children if "agent" in Path(f"/proc/{pid}/comm").read_text())
+def agent_of(directory: bytes) -> int:
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if file.read_bytes().endswith(b"agent\0" + directory + b"\0"):
+                return int(file.parent.name)
+    raise LookupError("the agent is not running")
 
 
 def ours(directory: Path, depth: int) -> float:
     command = [BIN / "rayscope", "run", "-o", directory / "out", "--rate", str(RATE), "--"]
     command += [sys.executable, "-c", TARGET, str(depth)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
-        assert run.stdout and run.stdout.readline()
-        share = cpu_share(agent_of(run.pid))
+        assert run.stdout
+        share = cpu_share(agent_of(run.stdout.readline().strip()))
     return share / (info(directory / "out")["samples"] / RUN_S) * 1e6
 
 

@@ -94,7 +94,7 @@ def test_an_exception_is_recorded_and_passes(recorded):
     for name in ("failing", "traced"):
         args = recording.event(name)["args"]
         assert (args["type"], args["value"]) == ("KeyError", "'why'")
-        assert f"line {traced.__code__.co_firstlineno + 3}, in traced" in args["traceback"]
+        assert f"line {traced.__wrapped__.__code__.co_firstlineno + 3}, in traced" in args["traceback"]
     assert recording.event("failing")["args"]["kept"] == 1
 
 
@@ -209,6 +209,7 @@ def test_trace_keeps_what_a_function_is(recorded):
     assert (importable.__name__, importable.__doc__) == ("importable", "Its text.")
     assert str(inspect.signature(importable)) == "(a, b=2)"
     assert pickle.loads(pickle.dumps(importable)) is importable
+    assert inspect.isfunction(importable)
     assert inspect.isgeneratorfunction(generator)
     assert inspect.iscoroutinefunction(coroutine)
     assert inspect.isasyncgenfunction(stream)

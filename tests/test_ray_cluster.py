@@ -271,6 +271,41 @@ def test_flush_in_the_driver_brings_in_the_other_nodes(cluster, work):
     assert [(row["name"], row["count"]) for row in json.loads(output)] == [("spin", 1)]
 
 
+def test_a_signal_handler_may_shut_ray_down_during_a_flush(cluster, work):
+    body = """
+        def leave(*_):
+            ray.shutdown()
+            sys.exit()
+
+        config = ray.job_config.JobConfig()
+        connect(job_config=config)
+        assert not config.runtime_env
+        ray.get(ray.remote(spin).options(**on("c")).remote(0))
+        signal.signal(signal.SIGALRM, leave)
+        signal.alarm(1)
+        while True:
+            rayscope.flush()
+    """
+    assert run(work, job(cluster, body)).counts() == {"spin": 1}
+
+
+def test_an_actor_that_is_busy_throughout_a_late_recording_is_reported(cluster, work):
+    body = """
+        @ray.remote
+        class Busy:
+            def work(self):
+                time.sleep(60)
+
+        connect()
+        actor = Busy.remote()
+        actor.work.remote()
+        with rayscope.record("out"):
+            pass
+    """
+    python(work, job(cluster, body))
+    assert [loss["source"] for loss in Recording(work / "out").info()["lost"]] == ["actor calls"]
+
+
 def test_nodes_that_see_the_output_directory_write_there(cluster):
     body = """
         @ray.remote

@@ -123,6 +123,10 @@ def test_every_kind_of_task_is_a_span_with_its_own_children(work):
 @pytest.mark.parametrize("order", ["profiling.start(); init()", "init(); profiling.start()"])
 def test_profiling_names_files_after_the_class_in_a_ray_data_operator(work, order):
     body = f"""
+        @rayscope.trace
+        def prepare(batch):
+            return batch
+
         class Infer:
             def __call__(self, batch):
                 time.sleep(0.1)
@@ -131,7 +135,7 @@ def test_profiling_names_files_after_the_class_in_a_ray_data_operator(work, orde
         profiling = Profiling(outdir="out")
         {order}
         pool = ray.data.ActorPoolStrategy(size=1)
-        rows = ray.data.range(4, override_num_blocks=4)
+        rows = ray.data.range(4, override_num_blocks=4).map_batches(prepare, batch_size=1)
         rows.map_batches(Infer, batch_size=1, compute=pool).take_all()
         ray.shutdown()
         profiling.stop()
@@ -140,7 +144,7 @@ def test_profiling_names_files_after_the_class_in_a_ray_data_operator(work, orde
     (path,) = (work / "out").glob("pyspy_worker_*_Infer.speedscope.json")
     assert "Infer.__call__" in [f["name"] for f in json.loads(path.read_text())["shared"]["frames"]]
     recording = Recording(work / "out")
-    assert recording.counts()["MapWorker(MapBatches(Infer)).submit"] == 4
+    assert recording.counts("--task", "MapBatches(prepare)")["prepare"] == 4
     assert recording.info()["lost"] == []
 
 
@@ -167,6 +171,18 @@ def test_spans_survive_the_end_of_the_whole_cluster(work, ending):
     spans = recording.spans()
     assert (spans["written"]["count"], spans["last"]["unfinished"]) == (100_000, 1)
     assert recording.info()["lost"] == []
+
+
+def test_a_job_that_replaces_pythonpath_and_ships_its_directory(work):
+    body = """
+        os.environ["PYTHONPATH"] = "/nowhere"
+        ray.init("local", include_dashboard=False, runtime_env={"working_dir": "."})
+        @ray.remote
+        def look():
+            return os.path.exists("job.py"), os.path.exists("out/rayscope.data/manifest")
+        assert ray.get(look.remote()) == (True, False)
+    """
+    assert run(work, PRELUDE + body).counts() == {"look": 1}
 
 
 def test_the_job_runs_on_a_ray_that_lacks_our_hook(work):

@@ -252,3 +252,22 @@ def test_an_output_directory_that_is_a_mount_point_can_be_used_again(work):
         b"rayscope.earlier.1",
     ]
     assert os.listdir(work) == ["disk"]
+
+
+def test_a_launcher_that_replaces_pythonpath_is_still_recorded(work):
+    # In a folder that is named like one of Ray's own.
+    (work / "ray/dashboard").mkdir(parents=True)
+    job = script(work / "ray/dashboard", "import sys; sys.modules['rayscope'].point('p')")
+    rayscope("run", "-o", work / "out", "--", "env", "PYTHONPATH=.", sys.executable, job)
+    assert Recording(work / "out").info()["points"] == 1
+
+
+def test_the_agent_is_no_descendant_of_run_and_a_moved_recording_is_followed(work):
+    options = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with start(work, WAITS_THEN_WRITES, **options) as process:
+        with open(f"/proc/{Recording(work / 'out').agent()}/stat") as stat:
+            assert int(stat.read().split()[3]) != process.pid
+        rayscope("run", "-o", work / "out", "--", "true")
+        errors = process.communicate()[1].decode()
+    assert errors == f"rayscope: recorded 1 process in {work}/out.1\n"
+    assert Recording(work / "out.1").counts() == {"before": 1, "after": 1_000_000}

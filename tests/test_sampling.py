@@ -188,10 +188,12 @@ def test_children_that_never_load_the_recorder_are_sampled(work):
             forked()
             os._exit(0)
         code = "import time\\ndef isolated(): time.sleep(1.5)\\nisolated()"
-        subprocess.run(["sh", "-c", '"$@"; true', "sh", sys.executable, "-I", "-c", code])
+        subprocess.run(["sh", "-c", '"$@"; true', "sh", sys.executable, "-S", "-c", code])
         os.wait()
     """
-    assert {"forked", "isolated"} <= run(work, source).top().keys()
+    recording = run(work, source)
+    assert {"forked", "isolated"} <= recording.top().keys()
+    assert [loss["source"] for loss in recording.info()["lost"]] == ["tasks and spans"]
 
 
 def test_a_flag_overrides_a_variable_which_overrides_the_default(work):

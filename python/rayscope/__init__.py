@@ -3,6 +3,8 @@
 Outside a recording, everything here but `record` does nothing, at next to no cost.
 """
 
+import os as _os
+
 from rayscope._record import record
 from rayscope._recorder import VERSION as _VERSION
 from rayscope._recorder import counter, flush, point, profile, span
@@ -22,3 +24,11 @@ __all__ = [
     "span",
     "trace",
 ]
+
+if "RAYSCOPE_SESSION" in _os.environ:
+    try:
+        from rayscope import _boot
+
+        _boot.join()
+    except OSError:
+        pass  # The agent reports a process that did not join.

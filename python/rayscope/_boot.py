@@ -8,15 +8,17 @@ import sys
 
 from rayscope import _ray, _recorder, _session
 
-_RAY_SERVICES = ("/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/", "ray.util.client.")
 
-
-def join(directory: str) -> None:
-    script = " ".join(sys.orig_argv[1:4])
-    is_worker = "/ray/_private/workers/default_worker.py" in script
-    if "/ray/_private/workers/setup_worker.py" in script:
+def join() -> None:
+    """Raises OSError only if the recording is that of another version of the package."""
+    directory = os.environ.get(_session.VARIABLE)
+    if not directory or _session.current():
+        return
+    script = _ray_script()
+    is_worker = script == "_private/workers/default_worker.py"
+    if script == "_private/workers/setup_worker.py":
         _survive_runtime_env(directory)
-    elif not is_worker and any(service in script for service in _RAY_SERVICES):
+    elif not is_worker and script.startswith(("_private/", "dashboard/", "autoscaler/", "util/")):
         del os.environ[_session.VARIABLE]
     else:
         try:
@@ -29,6 +31,15 @@ def join(directory: str) -> None:
         if is_worker and session.cpu_nodes == session.gpu_nodes == _session.ALL_NODES:
             session.set_flags(_recorder.WORKER | _recorder.SAMPLED)
         _ray.follow()
+
+
+def _ray_script() -> str:
+    """Where this process's script lies in Ray's package, if it is one of Ray's."""
+    script = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
+    if script.startswith("ray.util.client."):
+        return "util/client"
+    parent, found, inside = script.rpartition("/ray/")
+    return inside if found and os.path.exists(f"{parent}/ray/_raylet.so") else ""
 
 
 def _survive_runtime_env(directory: str) -> None:

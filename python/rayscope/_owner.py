@@ -24,6 +24,7 @@ class Owner:
         self._after_stop = after_stop
         self._output = ""
         self._pid = 0
+        self._held = -1
         self._is_guest = False
         self.session: _session.Session | None = None
 
@@ -52,6 +53,7 @@ class Owner:
                 return
             _ray.follow()
         _recorder.describe({"role": "driver"})
+        self._held = os.open(os.path.join(self._output, _DATA), os.O_PATH)
         atexit.register(self.stop)
 
     def stop(self) -> None:
@@ -62,6 +64,7 @@ class Owner:
         self.session = None
         atexit.unregister(self.stop)
         try:
+            self._locate()
             if self._is_guest:
                 self._copy_from(session)
             else:
@@ -70,6 +73,11 @@ class Owner:
                 self._after_stop(self._output)
         except OSError as error:
             _program.say(f"warning: {error}")
+
+    def _locate(self) -> None:
+        """A later recording to the same directory may have moved ours aside."""
+        self._output = os.path.realpath(f"/proc/self/fd/{self._held}/..")
+        os.close(self._held)
 
     def _end(self, session: _session.Session) -> None:
         try:
@@ -80,7 +88,7 @@ class Owner:
         if losses := _program.request("losses", self._output):
             _program.say(
                 f"warning: {losses[0]} are missing: {losses[1]}. "
-                f"`rayscope info {self._outdir}` lists every loss"
+                f"`rayscope info {self._output}` lists every loss"
             )
 
     def _copy_from(self, outer: _session.Session) -> None:

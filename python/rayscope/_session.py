@@ -25,6 +25,7 @@ class Session:
         self.id, self.output, self.rate, self.cpu_nodes, self.gpu_nodes = settings
         self.directory = directory
         self.flags = 0
+        self.is_owner = False
 
     def set_flags(self, flags: int) -> None:
         self.flags = flags
@@ -52,6 +53,10 @@ class Session:
         """Make Python processes that we start from now on join too."""
         os.environ[VARIABLE] = self.directory
         os.environ["PYTHONPATH"] = os.pathsep.join([self._boot(), *self._other_paths()])
+
+    def is_exported(self) -> bool:
+        paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        return os.environ.get(VARIABLE) == self.directory and self._boot() in paths
 
     def withdraw(self) -> None:
         if os.environ.get(VARIABLE) == self.directory:
@@ -102,6 +107,7 @@ def join(directory: str, flags: int) -> Session:
 def start_and_join(settings: Settings, flags: int, owner: int = 0) -> Session:
     """Join a recording, first starting its agent on this host if none runs. Raises OSError."""
     session = join(_program.request("start", *settings, owner)[0], flags)
+    session.is_owner = owner != 0
     session.export()
     return session
 

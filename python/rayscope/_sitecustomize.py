@@ -51,7 +51,7 @@ def _join(boot: str) -> None:
         _import_package(boot)
         from rayscope import _boot
 
-        _boot.join(directory)
+        _boot.join()
     except Exception as error:
         for name in [name for name in sys.modules if name.partition(".")[0] == "rayscope"]:
             del sys.modules[name]

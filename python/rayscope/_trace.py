@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 from rayscope._recorder import span, traced
 
 # Every recorded process imports this module, and `typing` would double the time that takes.
@@ -40,8 +38,18 @@ def _wrap(function: Any, name: str | None) -> Any:
     elif inspect.isgeneratorfunction(function):
         wrapper = _wrap_generator(function, name)
     else:
-        wrapper = traced(function, name)
+        wrapper = traced(function, name, _wrap_function(function, name))
     return functools.update_wrapper(wrapper, function)
+
+
+def _wrap_function(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """What the wrapper in C shows of itself, and turns into where it is sent as code."""
+
+    def traced_function(*args: Any, **kwargs: Any) -> Any:
+        with span(name):
+            return function(*args, **kwargs)
+
+    return traced_function
 
 
 def _wrap_coroutine(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -79,26 +87,3 @@ def _wrap_async_generator(function: Callable[..., Any], name: str) -> Callable[.
                     step = generator.athrow(error)
 
     return traced_async_generator
-
-
-def reduce(wrapper: Any, function: Any, name: str) -> str | tuple[Any, ...]:
-    """Pickle a traced function by name where a plain one would be, and else by value."""
-    module_name = getattr(wrapper, "__module__", None)
-    qualified = str(getattr(wrapper, "__qualname__", "?"))
-    found: Any = sys.modules.get(module_name or "")
-    for part in qualified.split("."):
-        found = getattr(found, part, None)
-    if found is wrapper and not _goes_by_value(module_name or ""):
-        return qualified
-    return traced, (function, name), vars(wrapper)
-
-
-def _goes_by_value(module_name: str) -> bool:
-    """Only cloudpickle sends code, and __reduce__ is not told who asks, so look at the caller."""
-    pickler = sys._getframe(2).f_globals
-    if "cloudpickle" not in pickler.get("__name__", ""):
-        return False
-    registered = pickler.get("_PICKLE_BY_VALUE_MODULES", ())
-    return module_name == "__main__" or any(
-        f"{module_name}.".startswith(f"{package}.") for package in registered
-    )

@@ -19,21 +19,35 @@ enum kinship {
 struct seen_process {
     struct rs_proc_stat stat;
     enum kinship kinship;
+    bool registered;
     uint32_t flags;
     uint64_t first_scan, last_scan, next_probe;
 };
 
+static bool is_in_rays_daemons(const char *path)
+{
+    static const char *const folders[] = {"/ray/core/", "/ray/dashboard/", "/ray/_private/",
+                                          "/ray/autoscaler/"};
+    for (size_t i = 0; i < RS_COUNT_OF(folders); i++) {
+        /* Not any folder of that name: the home directory in Ray's images is /home/ray. */
+        char library[PATH_MAX];
+        const char *found = strstr(path, folders[i]);
+        if (found && rs_path(library, "%.*s/ray/_raylet.so", (int)(found - path), path) &&
+            access(library, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool is_service(pid_t pid)
 {
-    static const char *const marks[] = {"/ray/core/src/",   "/ray/dashboard/",  "/ray/_private/",
-                                        "/ray/autoscaler/", "ray.util.client.", "rayscope._ray."};
     char text[3 * PATH_MAX];
     size_t size = rs_read_command(pid, text, sizeof text);
     const char *argument = text;
     for (int i = 0; i < 4 && argument < text + size; i++, argument += strlen(argument) + 1)
-        for (size_t j = 0; j < RS_COUNT_OF(marks); j++)
-            if (strstr(argument, marks[j]))
-                return true;
+        if (is_in_rays_daemons(argument) || rs_starts_with(argument, "ray.util.client.") ||
+            rs_starts_with(argument, "rayscope._ray."))
+            return true;
     return pid == getpid();
 }
 
@@ -70,6 +84,7 @@ static void mark_root(struct rs_descendants *descendants, pid_t pid, uint64_t st
     struct seen_process *seen = rs_map_pointer(&descendants->by_pid, (uint64_t)pid);
     if (seen && seen->stat.start_time == start_time) {
         seen->kinship = FAMILY;
+        seen->registered = true;
         seen->flags = flags & ~(uint32_t)RS_PROCESS_ACTOR;
     }
 }
@@ -108,6 +123,9 @@ static void follow_if_python(const struct rs_descendants *descendants,
         return;
     struct rs_agent_process *process = rs_process_create(table->context, rs_random_id(), pid,
                                                          seen->stat.parent, seen->stat.start_time);
+    struct rs_proc_stat stat;
+    process->should_register = seen->first_scan > 1 && !seen->registered &&
+                               rs_proc_stat_read(pid, &stat) && !stat.only_forked;
     process->flags = seen->flags;
     *RS_APPEND(table->live) = process;
 }

@@ -166,7 +166,7 @@ static int open_lock(const char *directory, const char *name)
     return open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
-static bool ensure_agent(struct rs_host *host, struct rs_error *error)
+static bool spawn_agent(struct rs_host *host, struct rs_error *error)
 {
     RS_AUTO_CLOSE int lock = open_lock(host->directory, RS_AGENT_LOCK);
     if (lock < 0)
@@ -176,15 +176,25 @@ static bool ensure_agent(struct rs_host *host, struct rs_error *error)
     host->control->agent_pid = 0;
     pid_t child = fork();
     if (child == 0) {
-        /* Out of our process group, which Ray's teardown and Ctrl-C both signal. */
+        /* Neither in our process group nor our descendant: Ray's teardown signals both. */
         setsid();
-        become_agent(host->directory, lock);
+        if (fork() == 0)
+            become_agent(host->directory, lock);
+        _exit(0);
     }
     if (child < 0)
         return rs_fail(error, "cannot start the agent: %s", strerror(errno));
-    host->agent_child = child;
+    waitpid(child, NULL, 0);
+    return true;
+}
+
+static bool ensure_agent(struct rs_host *host, struct rs_error *error)
+{
+    if (!spawn_agent(host, error))
+        return false;
+    RS_AUTO_CLOSE int lock = open_lock(host->directory, RS_AGENT_LOCK);
     for (uint64_t deadline = rs_now() + START_TIMEOUT_NS; !host->control->agent_pid;) {
-        if (waitpid(child, NULL, WNOHANG) != 0 || rs_now() > deadline)
+        if (!rs_is_locked(lock) || rs_now() > deadline)
             return rs_fail(error, "the agent did not start; check that %s can be written to",
                            host->control->segments);
         rs_sleep(RS_MILLISECOND / 4);
@@ -262,8 +272,10 @@ bool rs_host_stop(struct rs_host *host, struct rs_error *error)
                            host->control->agent_pid);
         rs_sleep(RS_MILLISECOND);
     }
-    if (host->agent_child)
-        waitpid(host->agent_child, NULL, 0);
+    /* It drops its lock a moment before it is gone, and whoever adopted it may never reap it. */
+    struct rs_proc_stat stat;
+    for (int i = 0; i < 20 && rs_proc_stat_read(host->control->agent_pid, &stat); i++)
+        rs_sleep(RS_MILLISECOND);
     if (host->control->store_errno)
         return rs_fail(error, "the end of the recording could not be written to %s: %s",
                        host->control->segments, strerror(host->control->store_errno));

@@ -17,9 +17,8 @@ struct rs_host {
     char directory[PATH_MAX];
     /* On disk: spill files, and the segments if the output directory is out of reach. */
     char spool[PATH_MAX];
-    /* After rs_host_start(). `agent_child` is set if the agent is our child. */
+    /* After rs_host_start(). */
     struct rs_control *control;
-    pid_t agent_child;
 };
 
 /* Works out the names. They are the same for every process of this user on this host. */

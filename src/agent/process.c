@@ -299,6 +299,10 @@ void rs_process_finish(struct rs_agent_process *process)
 {
     uint64_t end_ns = RS_MAX(process->last_seen_ns, process->clock_ns);
     rs_spans_finish(&process->spans, end_ns);
+    if (process->should_register && !process->header)
+        rs_record_loss(process->context, process->id, 0, "tasks and spans",
+                       "a Python process did not join the recording; it needs the package, and "
+                       "the variable RAYSCOPE_SESSION from its parent");
     state_losses(process);
     write_row(process, end_ns);
 }

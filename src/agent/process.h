@@ -23,6 +23,8 @@ struct rs_agent_process {
     uint64_t clock_ns;
     uint32_t flags;
     bool ended;
+    /* A Python that started during the recording, and so should have joined it. */
+    bool should_register;
     /* The segment has this process's row, up to date. */
     bool stated;
     struct rs_buffer attributes;

@@ -7,7 +7,8 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-enum { FIELD_STATE = 3, FIELD_PARENT = 4, FIELD_START_TIME = 22 };
+enum { PF_FORKNOEXEC = 0x40 };
+enum { FIELD_STATE = 3, FIELD_PARENT = 4, FIELD_FLAGS = 9, FIELD_START_TIME = 22 };
 
 /* The command name, field 2, may hold spaces and brackets, so count from its last bracket. */
 static const char *stat_field(const char *text, int number)
@@ -34,6 +35,7 @@ bool rs_proc_stat_read(pid_t pid, struct rs_proc_stat *stat_ret)
         return false;
     stat_ret->state = rs_proc_stat_state(text);
     stat_ret->parent = (pid_t)strtol(stat_field(text, FIELD_PARENT), NULL, 10);
+    stat_ret->only_forked = strtoul(stat_field(text, FIELD_FLAGS), NULL, 10) & PF_FORKNOEXEC;
     stat_ret->start_time = strtoull(stat_field(text, FIELD_START_TIME), NULL, 10);
     return true;
 }

@@ -8,6 +8,8 @@
 struct rs_proc_stat {
     char state;
     pid_t parent;
+    /* It still runs the program of the process that forked it. */
+    bool only_forked;
     /* With the pid, tells a process from a later one that got the same number. */
     uint64_t start_time;
 };

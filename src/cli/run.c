@@ -1,6 +1,7 @@
 #include "cli/child.h"
 #include "cli/session.h"
 #include "cli/view.h"
+#include "format/directory.h"
 #include "model/open.h"
 
 /* A collector gives up by itself when it makes no progress, so this wait has an end. */
@@ -15,7 +16,7 @@ static void await_collectors(const struct rs_host *host)
     }
 }
 
-static void finish(struct rs_host *host, const struct rs_settings *settings, const char *output)
+static void finish(struct rs_host *host, char output[PATH_MAX], int held)
 {
     struct rs_error error;
     await_collectors(host);
@@ -23,7 +24,8 @@ static void finish(struct rs_host *host, const struct rs_settings *settings, con
         rs_say("warning: %s", error.message);
         return;
     }
-    const char *path = settings->output;
+    rs_directory_locate(held, output);
+    const char *path = output;
     RS_AUTO_RECORDING struct rs_recording *recording = rs_recording_open(&path, 1, &error);
     if (!recording) {
         rs_say("warning: %s", error.message);
@@ -66,6 +68,7 @@ static int run(const struct rs_verb *verb, int argc, char **argv)
     if (!rs_session_create(&settings, output, &error))
         return rs_report_failure(&error);
 
+    RS_AUTO_CLOSE int held = rs_directory_hold(settings.output);
     sigset_t original;
     rs_child_hold_signals(&original);
     struct rs_host host;
@@ -78,7 +81,7 @@ static int run(const struct rs_verb *verb, int argc, char **argv)
     /* Whoever read the command's errors may be gone, and that must not change our status. */
     signal(SIGPIPE, SIG_IGN);
     if (recording)
-        finish(&host, &settings, output);
+        finish(&host, settings.output, held);
     else
         rs_host_stop(&host, &error);
     return rs_child_exit_status(status);

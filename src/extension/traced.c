@@ -7,6 +7,8 @@ struct traced {
     PyObject_HEAD
     vectorcallfunc call;
     PyObject *function, *name;
+    /* A Python function that does the same. cloudpickle sends its code in our place. */
+    PyObject *twin;
     PyObject *dict, *weak_references;
 };
 
@@ -42,19 +44,20 @@ static PyObject *traced_bind(PyObject *self, PyObject *instance, PyObject *type)
     return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-/* What we lack, such as __code__, is the function's: `inspect` then takes us for one. */
+/* What we lack, such as __code__, is the twin's. */
 static PyObject *traced_get_attribute(PyObject *self, PyObject *name)
 {
     PyObject *value = PyObject_GenericGetAttr(self, name);
     if (value || !PyErr_ExceptionMatches(PyExc_AttributeError))
         return value;
     PyErr_Clear();
-    return PyObject_GetAttr(((struct traced *)self)->function, name);
+    return PyObject_GetAttr(((struct traced *)self)->twin, name);
 }
 
 static int traced_traverse(PyObject *self, visitproc visit, void *arg)
 {
     Py_VISIT(((struct traced *)self)->function);
+    Py_VISIT(((struct traced *)self)->twin);
     Py_VISIT(((struct traced *)self)->dict);
     return 0;
 }
@@ -67,6 +70,7 @@ static void traced_destroy(PyObject *self)
         PyObject_ClearWeakRefs(self);
     Py_XDECREF(traced->function);
     Py_XDECREF(traced->name);
+    Py_XDECREF(traced->twin);
     Py_XDECREF(traced->dict);
     PyObject_GC_Del(self);
 }
@@ -76,27 +80,32 @@ static PyObject *traced_repr(PyObject *self)
     return PyUnicode_FromFormat("<traced %R>", ((struct traced *)self)->function);
 }
 
+/* By name, as functions are. */
 static PyObject *traced_reduce(PyObject *self, PyObject *unused)
 {
     (void)unused;
-    const struct traced *traced = (const struct traced *)self;
-    RS_AUTO_OBJECT PyObject *helpers = PyImport_ImportModule("rayscope._trace");
-    return helpers
-               ? PyObject_CallMethod(helpers, "reduce", "OOO", self, traced->function, traced->name)
-               : NULL;
+    return PyObject_GetAttrString(self, "__qualname__");
+}
+
+/* Ray, pydantic and others treat only functions as functions, and isinstance() asks this. */
+static PyObject *traced_class(PyObject *self, void *unused)
+{
+    (void)self;
+    (void)unused;
+    return Py_NewRef(&PyFunction_Type);
 }
 
 static PyMethodDef traced_methods[] = {{"__reduce__", traced_reduce, METH_NOARGS, NULL}, {0}};
 
 static PyGetSetDef traced_properties[] = {
+    {.name = "__class__", .get = traced_class},
     {.name = "__dict__", .get = PyObject_GenericGetDict, .set = PyObject_GenericSetDict},
     {0},
 };
 
 static PyTypeObject traced_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    /* Ray takes a compiled function as a task or an actor's method only by this type name. */
-    .tp_name = "rayscope._recorder.cython_function_or_method",
+    .tp_name = "rayscope._recorder.Traced",
     .tp_basicsize = sizeof(struct traced),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                 Py_TPFLAGS_METHOD_DESCRIPTOR,
@@ -118,13 +127,15 @@ static PyObject *module_traced(PyObject *module, PyObject *arguments)
     (void)module;
     PyObject *function;
     PyObject *name;
-    if (!PyArg_ParseTuple(arguments, "OU", &function, &name))
+    PyObject *twin;
+    if (!PyArg_ParseTuple(arguments, "OUO", &function, &name, &twin))
         return NULL;
     struct traced *traced = (struct traced *)PyType_GenericAlloc(&traced_type, 0);
     if (traced) {
         traced->call = traced_call;
         traced->function = Py_NewRef(function);
         traced->name = Py_NewRef(name);
+        traced->twin = Py_NewRef(twin);
     }
     return (PyObject *)traced;
 }

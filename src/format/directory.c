@@ -70,7 +70,9 @@ static bool create(const char *path, const char *id, char absolute_ret[PATH_MAX]
         if (errno != EEXIST || !move_aside(directory, absolute_ret))
             return false;
     RS_AUTO_FREE char *manifest = rs_format(ID_LINE, id);
-    return rs_write_file(directory, RS_MANIFEST, rs_slice_of(manifest), 0600);
+    /* Ray honours this file too, and would else upload the recording with a `working_dir`. */
+    return rs_write_file(directory, RS_MANIFEST, rs_slice_of(manifest), 0600) &&
+           rs_write_file(directory, RS_DATA_DIRECTORY "/.gitignore", rs_slice_of("*\n"), 0600);
 }
 
 bool rs_directory_create(const char *path, const char *id, char absolute_ret[PATH_MAX],
@@ -89,6 +91,20 @@ bool rs_directory_is_recording(const char *path, const char *id)
     RS_AUTO_FREE char *expected = rs_format(ID_LINE, id);
     return rs_read_small_file(AT_FDCWD, manifest, text, sizeof text) > 0 &&
            rs_starts_with(text, expected);
+}
+
+int rs_directory_hold(const char *path)
+{
+    RS_AUTO_FREE char *data = rs_format("%s/" RS_DATA_DIRECTORY, path);
+    return open(data, O_PATH | O_CLOEXEC);
+}
+
+void rs_directory_locate(int held, char path[PATH_MAX])
+{
+    char now[PATH_MAX];
+    RS_AUTO_FREE char *parent = rs_format("/proc/self/fd/%d/..", held);
+    if (realpath(parent, now))
+        rs_path(path, "%s", now);
 }
 
 bool rs_directory_claim_file(const char *path, const char *name, struct rs_error *error)

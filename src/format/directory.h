@@ -18,5 +18,10 @@ bool rs_directory_create(const char *path, const char *id, char absolute_ret[PAT
 /* Whether `path`, as this process sees it, is the recording with that id. */
 bool rs_directory_is_recording(const char *path, const char *id);
 
+/* Follows a recording that a later one may move aside. Returns a descriptor, or -1. */
+int rs_directory_hold(const char *path);
+/* Changes `path` to where the held recording is now. */
+void rs_directory_locate(int held, char path[PATH_MAX]);
+
 /* Marks a file in `path` as part of the recording, so that it moves with it. */
 bool rs_directory_claim_file(const char *path, const char *name, struct rs_error *error);

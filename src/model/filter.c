@@ -19,6 +19,9 @@ static bool matches_node(const char *pattern, const struct rs_node *node)
 bool rs_filter_thread(const struct rs_filter *filter, const struct rs_thread_record *thread)
 {
     const struct rs_process *process = thread->process;
+    /* Our own visits to a node are no part of the job. */
+    if (rs_slice_is(rs_process_role(process), "collector"))
+        return false;
     if (filter->node && !matches_node(filter->node, process->node))
         return false;
     if (filter->process && !matches_id_or_name(filter->process, process->pid, process->label) &&

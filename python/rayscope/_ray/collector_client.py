@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import json
+import math
 import os
 import socket
 import subprocess
@@ -29,7 +30,9 @@ class CollectorClient:
     def __init__(
         self, session: _session.Session, gcs_address: str, node_address: str, live_key: str
     ) -> None:
-        self._lock = threading.Lock()
+        # Reentrant, for a signal handler that shuts Ray down in the middle of a flush.
+        self._lock = threading.RLock()
+        self._flushes_asked = self._flushes_done = 0
         self._gpu_nodes: list[str] = []
         self._unread = b""
         self._socket, theirs = socket.socketpair()
@@ -51,29 +54,33 @@ class CollectorClient:
             _spawn(json.dumps(job), (theirs.fileno(), lock.fileno()))
 
     def flush(self) -> None:
-        self._ask(FLUSH, FLUSHED)
+        with self._lock:
+            self._flushes_asked += 1
+            self._ask(FLUSH, self._flushes_asked)
 
     def finish(self) -> list[str]:
         """Wait until it has gone. Returns the ids of the nodes with a GPU that it saw."""
-        self._ask(FINISH, None)
-        self._socket.close()
+        with self._lock:
+            self._ask(FINISH, math.inf)
+            self._socket.close()
         return self._gpu_nodes
 
     def _forget(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._socket.close()
 
-    def _ask(self, request: bytes, answer: str | None) -> None:
-        with self._lock:
-            try:
-                self._socket.send(request, socket.MSG_NOSIGNAL)
-                while (line := self._read_line()) not in (answer, None):
-                    if line and line.startswith(GPU_NODE):
-                        self._gpu_nodes.append(line.removeprefix(GPU_NODE))
-            except TimeoutError:
-                _program.say("warning: the collector does not answer; not waiting for other nodes")
-            except OSError:
-                pass  # It has gone, and its last note says what that cost.
+    def _ask(self, request: bytes, flushes: float) -> None:
+        """Answers are counted, as an interrupted flush leaves its own unread."""
+        try:
+            self._socket.send(request, socket.MSG_NOSIGNAL)
+            while self._flushes_done < flushes and (line := self._read_line()) is not None:
+                self._flushes_done += line == FLUSHED
+                if line.startswith(GPU_NODE):
+                    self._gpu_nodes.append(line.removeprefix(GPU_NODE))
+        except TimeoutError:
+            _program.say("warning: the collector does not answer; not waiting for other nodes")
+        except OSError:
+            pass  # It has gone, and its last note says what that cost.
 
     def _read_line(self) -> str | None:
         while b"\n" not in self._unread:

@@ -29,5 +29,5 @@ def _connected(already: bool) -> None:
     if not private.is_driver():
         worker.adopt(session)
     # A task that starts a recording is to it what a driver would be.
-    if private.is_driver() or already:
+    if private.is_driver() or session.is_owner:
         driver.connected(session, already)

@@ -45,7 +45,7 @@ def _link_for(session: _session.Session) -> _Link:
 
 
 def configure_job(session: _session.Session, config: Any) -> None:
-    if private.started_cluster() and os.environ.get(_session.VARIABLE) == session.directory:
+    if private.started_cluster() and session.is_exported():
         return
     variables = dict(config.runtime_env.get("env_vars") or {})
     users_hook = variables.get(private.HOOK_VARIABLE) or private.inherited_hook()
@@ -83,7 +83,7 @@ def release() -> None:
     link, _link = _link, None
     if link is None or link.pid != os.getpid():
         return
-    late.withdraw()
+    late.withdraw(link.session)
     _recorder.on_flush(None)
     if link.collector:
         _gpu_nodes.update(link.collector.finish())

@@ -54,6 +54,7 @@ class Fetcher:
     def send(self, flush: int, finishing: bool) -> None:
         """Visit each node that needs it. `flush` numbers the latest request for one."""
         for follower in self.followers.values():
+            follower.done = follower.done or self._is_here(follower)
             if follower.done or follower.action:
                 continue
             if not follower.host:
@@ -93,15 +94,21 @@ class Fetcher:
             follower.action = ""
         return True
 
+    def _is_here(self, follower: Follower) -> bool:
+        """Whether its workers have joined the agent on our own host."""
+        mark = os.path.join(self._session.directory, f"{follower.node.id}.here")
+        return not follower.host and os.path.exists(mark)
+
     def _fail(self, follower: Follower, error: Exception) -> None:
         follower.failures += 1
         if isinstance(error, ImportError):
             self._give_up(follower, f"install rayscope there ({error})")
         elif follower.failures >= _MAX_FAILURES:
-            summary = str(error).partition("\n")[0]
+            summary = str(error).partition("\n")[0][:120]
             self._give_up(follower, f"{type(error).__name__}: {summary}")
 
     def _give_up(self, follower: Follower, reason: str) -> None:
+        follower.done = follower.done or self._is_here(follower)
         if not follower.done:
             follower.done = True
             where = f"; any more is in {follower.spool} there" if follower.spool else ""

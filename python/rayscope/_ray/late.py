@@ -48,6 +48,7 @@ class _Invitation:
 
 
 _invitation: _Invitation | None = None
+_calls_to_actors: list[Any] = []
 
 
 def invite(session: _session.Session, fields: tuple[Any, ...], wait: bool) -> None:
@@ -57,9 +58,12 @@ def invite(session: _session.Session, fields: tuple[Any, ...], wait: bool) -> No
     guarded("calls to running actors", _invite_actors, session, fields, wait)
 
 
-def withdraw() -> None:
+def withdraw(session: _session.Session) -> None:
     global _invitation
     _invitation = None
+    if not all(call.done() for call in _calls_to_actors):
+        session.lose("actor calls", "an actor was busy throughout with calls from before the start")
+    _calls_to_actors.clear()
 
 
 def _edit_submission(options: dict[str, Any]) -> None:
@@ -94,4 +98,5 @@ def _invite_actors(session: _session.Session, fields: tuple[Any, ...], wait: boo
         ray.wait(calls, num_returns=len(calls), timeout=_ACTOR_WAIT_S)
     for call in calls:
         # Fetching the result keeps Ray from printing the error of an actor that has died.
-        call.future().add_done_callback(lambda future: future.exception())
+        _calls_to_actors.append(call.future())
+        _calls_to_actors[-1].add_done_callback(lambda future: future.exception())

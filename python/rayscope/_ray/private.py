@@ -5,6 +5,7 @@ Any of these may raise under a Ray that has changed. Callers are guarded, and re
 
 from __future__ import annotations
 
+import copy
 import functools
 import gc
 import json
@@ -55,12 +56,15 @@ def on_connection(after_connect: Callable[[], None], before_disconnect: Callable
 
 
 def on_job_config(edit: Callable[[Any], None]) -> None:
-    """`edit` gets a driver's JobConfig last, when the user's own setup hook is already in it."""
+    """`edit` gets a driver's JobConfig last, when the user's own setup hook is already in it.
+
+    It gets a copy: the user may pass the same object to another cluster, which lacks our hook.
+    """
 
     def wrap(original: Any) -> Any:
         def serialize(config: Any) -> Any:
             if is_driver() and not is_connected():
-                edit(config)
+                edit(config := copy.copy(config))
             return original(config)
 
         return serialize

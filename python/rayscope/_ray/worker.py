@@ -41,10 +41,17 @@ def adopt(session: _session.Session) -> None:
     _adopted = session
     identity = private.identity()
     _recorder.describe({"role": "worker", **identity})
+    # Tells a collector on this host that it need not visit this node.
+    _touch(os.path.join(session.directory, f"{identity['node_id']}.here"))
     if private.runs_tasks():
         private.on_task(_around_task)
     if session.rate and not session.flags & _recorder.SAMPLED:
         guarded("python samples", _sample_if_chosen, session, identity["node_id"])
+
+
+def _touch(path: str) -> None:
+    with contextlib.suppress(OSError), open(path, "w"):
+        pass
 
 
 def _sample_if_chosen(session: _session.Session, node_id: str) -> None:
@@ -56,8 +63,7 @@ def _sample_if_chosen(session: _session.Session, node_id: str) -> None:
         chosen = os.path.exists(answers[True])
     else:
         chosen = _claim_place(session, node_id)
-        with contextlib.suppress(OSError), open(answers[chosen], "w"):
-            pass
+        _touch(answers[chosen])
     if chosen:
         session.set_flags(session.flags | _recorder.SAMPLED)
 
