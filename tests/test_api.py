@@ -94,7 +94,9 @@ def test_an_exception_is_recorded_and_passes(recorded):
     for name in ("failing", "traced"):
         args = recording.event(name)["args"]
         assert (args["type"], args["value"]) == ("KeyError", "'why'")
-        assert f"line {traced.__wrapped__.__code__.co_firstlineno + 3}, in traced" in args["traceback"]
+        assert (
+            f"line {traced.__wrapped__.__code__.co_firstlineno + 3}, in traced" in args["traceback"]
+        )
     assert recording.event("failing")["args"]["kept"] == 1
 
 

@@ -185,6 +185,25 @@ def test_a_job_that_replaces_pythonpath_and_ships_its_directory(work):
     assert run(work, PRELUDE + body).counts() == {"look": 1}
 
 
+def test_nodes_of_rays_own_test_cluster_that_ends_before_the_driver(work):
+    body = """
+        from ray.cluster_utils import Cluster
+        cluster = Cluster()
+        for name in "ab":
+            options = {"object_store_memory": 10**8, "include_dashboard": False}
+            cluster.add_node(num_cpus=1, resources={name: 1}, **options)
+        ray.init(cluster.address)
+        @ray.remote
+        def task():
+            pass
+        ray.get([task.options(resources={name: 1}).remote() for name in "ab"])
+    """
+    recording = run(work, PRELUDE + body, RAY_TMPDIR=work)
+    info = recording.info()
+    assert (recording.counts(), len(info["nodes"]), info["lost"]) == ({"task": 2}, 2, [])
+    assert recording.leftovers() == []
+
+
 def test_the_job_runs_on_a_ray_that_lacks_our_hook(work):
     body = """
         del ray._private.worker.disconnect

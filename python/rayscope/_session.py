@@ -49,6 +49,13 @@ class Session:
     def lose(self, source: str, cause: str) -> None:
         self.note("loss", {"source": source, "cause": cause})
 
+    def host_mark(self, node_id: str) -> str:
+        """The file that a Ray node's workers leave when they join this host's agent."""
+        return os.path.join(self.directory, f"{node_id}.here")
+
+    def is_on_this_host(self, node_id: str) -> bool:
+        return os.path.exists(self.host_mark(node_id))
+
     def export(self) -> None:
         """Make Python processes that we start from now on join too."""
         os.environ[VARIABLE] = self.directory

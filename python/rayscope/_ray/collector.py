@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from rayscope import _program, _session
@@ -27,10 +28,11 @@ _PATIENCE_S = 30.0
 class _Line(threading.Thread):
     """Talks to the driver, also while the main thread is stuck in a call to Ray."""
 
-    def __init__(self, descriptor: int, gcs_address: str) -> None:
+    def __init__(self, descriptor: int, gcs_address: str, give_up: Callable[[], None]) -> None:
         super().__init__(daemon=True)
         self._socket = socket.socket(fileno=descriptor)
         self._gcs_address = gcs_address
+        self._give_up = give_up
         self._lock = threading.Lock()
         self._answered = 0
         self.flushes = 0
@@ -60,7 +62,7 @@ class _Line(threading.Thread):
         while not self._is_hopeless():
             self.say("")
             time.sleep(0.5)
-        os._exit(1)
+        self._give_up()
 
     def _take_request(self) -> None:
         request = FINISH
@@ -103,6 +105,7 @@ def _collect(job: dict[str, Any], session: _session.Session, line: _Line) -> Non
         flushes = line.flushes
         if asked or time.monotonic() >= next_poll:
             fetcher.update_nodes()
+            job["node_ids"] = list(fetcher.followers)
             next_poll = time.monotonic() + _NODE_POLL_S
         fetcher.send(flushes, finishing)
         replied = fetcher.receive(timeout=0.1)
@@ -125,12 +128,22 @@ def _collect(job: dict[str, Any], session: _session.Session, line: _Line) -> Non
 def main() -> None:
     job = json.loads(sys.argv[1])
     session = _session.Session(tuple(job["settings"]), job["directory"])
-    line = _Line(job["socket"], job["gcs_address"])
+
+    def give_up(cause: str = "") -> None:
+        # A cluster on our own host, such as that of a test, may end first at no cost.
+        if all(session.is_on_this_host(node_id) for node_id in job["node_ids"]):
+            with contextlib.suppress(OSError):
+                os.unlink(job["last_note"])
+        elif cause:
+            session.lose("events", cause)
+        os._exit(1)
+
+    line = _Line(job["socket"], job["gcs_address"], give_up)
     line.start()
     try:
         _collect(job, session, line)
     except Exception as error:
-        session.lose("events", f"the collector failed: {type(error).__name__}: {error}")
+        give_up(f"the collector failed: {type(error).__name__}: {error}")
     finally:
         os._exit(0)
 

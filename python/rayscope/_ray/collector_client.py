@@ -28,7 +28,12 @@ _WITHHELD = (_session.VARIABLE, "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_
 
 class CollectorClient:
     def __init__(
-        self, session: _session.Session, gcs_address: str, node_address: str, live_key: str
+        self,
+        session: _session.Session,
+        gcs_address: str,
+        node_address: str,
+        live_key: str,
+        node_ids: list[str],
     ) -> None:
         # Reentrant, for a signal handler that shuts Ray down in the middle of a flush.
         self._lock = threading.RLock()
@@ -46,6 +51,7 @@ class CollectorClient:
             "gcs_address": gcs_address,
             "node_address": node_address,
             "live_key": live_key,
+            "node_ids": node_ids,
             "socket": theirs.fileno(),
             "last_note": session.note("loss", {"source": "events", "cause": cause}, "last-note"),
         }

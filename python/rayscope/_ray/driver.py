@@ -65,8 +65,9 @@ def connected(session: _session.Session, already: bool) -> None:
 
 def _start_collector(link: _Link) -> None:
     node_address = private.identity()["node_address"]
+    node_ids = [node.id for node in private.nodes() if node.alive]
     link.collector = CollectorClient(
-        link.session, private.gcs_address(), node_address, link.live_key
+        link.session, private.gcs_address(), node_address, link.live_key, node_ids
     )
     _recorder.on_flush(link.collector.flush)
 

@@ -95,9 +95,7 @@ class Fetcher:
         return True
 
     def _is_here(self, follower: Follower) -> bool:
-        """Whether its workers have joined the agent on our own host."""
-        mark = os.path.join(self._session.directory, f"{follower.node.id}.here")
-        return not follower.host and os.path.exists(mark)
+        return not follower.host and self._session.is_on_this_host(follower.node.id)
 
     def _fail(self, follower: Follower, error: Exception) -> None:
         follower.failures += 1

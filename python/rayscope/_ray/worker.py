@@ -42,7 +42,7 @@ def adopt(session: _session.Session) -> None:
     identity = private.identity()
     _recorder.describe({"role": "worker", **identity})
     # Tells a collector on this host that it need not visit this node.
-    _touch(os.path.join(session.directory, f"{identity['node_id']}.here"))
+    _touch(session.host_mark(identity["node_id"]))
     if private.runs_tasks():
         private.on_task(_around_task)
     if session.rate and not session.flags & _recorder.SAMPLED:
