@@ -47,4 +47,4 @@ def main(directory: Path, pairs: int) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 40)
+        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 50)
