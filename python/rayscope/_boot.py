@@ -28,7 +28,7 @@ def join() -> None:
                 raise  # Another version of the package.
             return
         # Otherwise a worker has to wait for Ray to say which node it is on.
-        if is_worker and session.cpu_nodes == session.gpu_nodes == _session.ALL_NODES:
+        if is_worker and session.samples_every_node():
             session.set_flags(_recorder.WORKER | _recorder.SAMPLED)
         _ray.follow()
 

@@ -27,6 +27,9 @@ class Session:
         self.flags = 0
         self.is_owner = False
 
+    def samples_every_node(self) -> bool:
+        return self.cpu_nodes == self.gpu_nodes == ALL_NODES
+
     def set_flags(self, flags: int) -> None:
         self.flags = flags
         _recorder.set_flags(flags)
@@ -96,7 +99,7 @@ _current: Session | None = None
 
 def current() -> Session | None:
     """The recording that this process is in, unless it has ended."""
-    return _current if _current and _recorder.settings() else None
+    return _current if _current and _recorder.is_recording() else None
 
 
 def join(directory: str, flags: int) -> Session:

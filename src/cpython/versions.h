@@ -23,7 +23,7 @@ struct rs_python_layout {
 
 /* The same in every version so far. */
 enum { RS_PYTHON_OBJECT_TYPE = 8, RS_PYTHON_OBJECT_SIZE = 16 };
-enum { RS_OWNED_BY_THREAD = 0, RS_OWNED_BY_GENERATOR = 1, RS_OWNED_BY_C_STACK = 3 };
+enum { RS_OWNED_BY_GENERATOR = 1, RS_OWNED_BY_C_STACK = 3 };
 
 /* For a PY_VERSION_HEX. NULL if we cannot read that version. */
 const struct rs_python_layout *rs_python_layout_for(uint64_t version);

@@ -12,9 +12,9 @@ static uint32_t as_written(struct rs_recording *recording, const struct rs_frame
     uint32_t stack = 0;
     for (size_t i = 0; i < frames->count; i++) {
         struct rs_frame frame = rs_frame_get(recording, frames->items[i]);
-        struct rs_slice path = rs_string(recording, frame.file);
-        if (!memchr(rs_short_path(path).data, '/', rs_short_path(path).size))
-            frame.file = rs_intern_add(&recording->strings, rs_short_path(path));
+        struct rs_slice path = rs_short_path(rs_string(recording, frame.file));
+        if (!memchr(path.data, '/', path.size))
+            frame.file = rs_intern_add(&recording->strings, path);
         stack = rs_stack_add(recording, stack, rs_frame_add(recording, frame));
     }
     return stack;

@@ -38,6 +38,13 @@ static PyObject *set_flags(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *is_recording(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    return PyBool_FromLong(rayscope_internal_control() != NULL);
+}
+
 static PyObject *settings(PyObject *module, PyObject *unused)
 {
     (void)module;
@@ -116,6 +123,7 @@ static PyMethodDef functions[] = {
     {"attach", attach, METH_VARARGS, NULL},
     {"detach", detach, METH_NOARGS, NULL},
     {"set_flags", set_flags, METH_VARARGS, NULL},
+    {"is_recording", is_recording, METH_NOARGS, NULL},
     {"settings", settings, METH_NOARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
     {"follow_tasks", follow_tasks, METH_VARARGS, NULL},

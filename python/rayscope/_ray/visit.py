@@ -23,7 +23,7 @@ def visit(
     """`sizes` are the bytes of each segment that the collector has."""
     _hide_this_worker()
     reply: dict[str, Any] = {}
-    if action == FETCH and not _read(spool, sizes)["more"]:
+    if action == FETCH and sum(count for _, _, count in _unfetched(spool, sizes)) < _MAX_BYTES:
         time.sleep(_LINGER_S)
     if action in (GREET, FETCH):
         _, host, spool, in_place, active = _program.request("start", *settings, 0)
@@ -45,15 +45,25 @@ def _hide_this_worker() -> None:
         _recorder.describe({"role": "collector"})
 
 
-def _read(spool: str, sizes: dict[str, int]) -> dict[str, Any]:
+def _unfetched(spool: str, sizes: dict[str, int]) -> list[tuple[str, int, int]]:
+    """For each segment that has grown: its path, and the offset and count of its new bytes."""
     directory = os.path.join(spool, "segments")
-    pieces = []
-    room = _MAX_BYTES
+    found = []
     for name in sorted(os.listdir(directory)) if os.path.isdir(directory) else []:
         path, offset = os.path.join(directory, name), sizes.get(name, 0)
-        if room and os.path.getsize(path) > offset:
+        if (count := os.path.getsize(path) - offset) > 0:
+            found.append((path, offset, count))
+    return found
+
+
+def _read(spool: str, sizes: dict[str, int]) -> dict[str, Any]:
+    pieces = []
+    room = _MAX_BYTES
+    for path, offset, _ in _unfetched(spool, sizes):
+        if room:
             with open(path, "rb") as file:
                 file.seek(offset)
-                pieces.append((name, offset, file.read(room)))
-            room -= len(pieces[-1][2])
+                data = file.read(room)
+            pieces.append((os.path.basename(path), offset, data))
+            room -= len(data)
     return {"pieces": pieces, "more": room == 0}

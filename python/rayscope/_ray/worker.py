@@ -57,7 +57,7 @@ def _touch(path: str) -> None:
 def _sample_if_chosen(session: _session.Session, node_id: str) -> None:
     # The first worker of a node asks the GCS, and leaves the answer for the others.
     answers = [os.path.join(session.directory, f"{node_id}.{word}") for word in ("skip", "sample")]
-    if session.cpu_nodes == session.gpu_nodes == _session.ALL_NODES:
+    if session.samples_every_node():
         chosen = True
     elif any(map(os.path.exists, answers)):
         chosen = os.path.exists(answers[True])
