@@ -7,8 +7,8 @@ OFFLINE := scripts/offline
 WERROR := $(if $(CI),ON,OFF)
 DEMO := build/demo
 
-PACKAGE_FILES := CMakeLists.txt pyproject.toml $(shell find src python -name __pycache__ -prune -o -print)
-C_FILES := $(shell find src tests bench -name '*.[ch]')
+PACKAGE_FILES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
+C_FILES := $(shell find include src tests bench -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-c test-python lint format bench clean

@@ -71,7 +71,9 @@ class Recording:
         return {row["name"]: row for row in self.json("spans", *options)}
 
     def counts(self, *options):
-        return {name: row["count"] for name, row in self.spans(*options).items()}
+        """Of the tasks and the program's own spans."""
+        rows = self.json("spans", *options)
+        return {row["name"]: row["count"] for row in rows if row["kind"] != "ray"}
 
     def top(self, *options):
         return {row["name"]: row for row in self.json("top", "-n", 100000, *options)}

@@ -81,10 +81,12 @@ def test_a_signal_reaches_the_command_exactly_once(work, send, number):
 
 def test_ctrl_c_at_a_terminal_interrupts_the_command_and_the_recording_is_whole(work):
     source = """
-        import rayscope
+        import time, rayscope
         with rayscope.span("waiting"):
             print("got", input("ready"))
-            input()
+            # Python misses a signal that comes just before one long wait.
+            for _ in range(1000):
+                time.sleep(0.05)
     """
     command = ["run", "-o", work / "out", "--", sys.executable, script(work, source)]
     keyboard, terminal = pty.openpty()

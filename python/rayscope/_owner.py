@@ -45,7 +45,7 @@ class Owner:
             if self._output != outer.output:
                 _program.say(f"already recording in {outer.output}; {self._outdir} gets a copy")
         else:
-            settings = (recording_id, self._output, *self._sampling)
+            settings = (recording_id, self._output, *self._sampling, 0)
             try:
                 self.session = _session.start_and_join(settings, _recorder.SAMPLED, self._pid)
             except OSError as error:

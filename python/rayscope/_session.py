@@ -10,8 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    # What a process needs to join on any node: id, output, rate, CPU nodes, GPU nodes.
-    Settings = tuple[str, str, int, int, int]
+    # What a process needs to join on any node: id, output, rate, CPU nodes, GPU nodes, size limit.
+    Settings = tuple[str, str, int, int, int, int]
 
 VARIABLE = "RAYSCOPE_SESSION"
 ALL_NODES = -1
@@ -22,10 +22,11 @@ class Session:
 
     def __init__(self, settings: Settings, directory: str) -> None:
         self.settings = settings
-        self.id, self.output, self.rate, self.cpu_nodes, self.gpu_nodes = settings
+        self.id, self.output, self.rate, self.cpu_nodes, self.gpu_nodes, _ = settings
         self.directory = directory
         self.flags = 0
         self.is_owner = False
+        self.reported: set[tuple[str, str]] = set()
 
     def samples_every_node(self) -> bool:
         return self.cpu_nodes == self.gpu_nodes == ALL_NODES

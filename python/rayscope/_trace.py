@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rayscope._recorder import span, traced
+from rayscope._recorder import span, steps, swap_parent, traced
 
 # Every recorded process imports this module, and `typing` would double the time that takes.
 TYPE_CHECKING = False
@@ -62,28 +62,37 @@ def _wrap_coroutine(function: Callable[..., Any], name: str) -> Callable[..., An
 
 def _wrap_generator(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     def traced_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with span(name):
-            return (yield from function(*args, **kwargs))
+        return (yield from steps(function(*args, **kwargs), name))
 
     return traced_generator
 
 
 def _wrap_async_generator(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     async def traced_async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with span(name):
-            generator = function(*args, **kwargs)
-            step = generator.asend(None)
-            while True:
-                try:
-                    item = await step
-                except StopAsyncIteration:
-                    return
-                try:
-                    step = generator.asend((yield item))
-                except GeneratorExit:
-                    await generator.aclose()
-                    raise
-                except BaseException as error:
-                    step = generator.athrow(error)
+        # It shares the context of whoever runs it, who gets their own parent back at each yield.
+        outer = swap_parent(None)
+        try:
+            with span(name):
+                generator = function(*args, **kwargs)
+                step = generator.asend(None)
+                while True:
+                    try:
+                        items = [await step]
+                    except StopAsyncIteration:
+                        return
+                    inner = swap_parent(outer)
+                    try:
+                        try:
+                            # Popped, so that we do not keep a large item alive meanwhile.
+                            step = generator.asend((yield items.pop()))
+                        finally:
+                            outer = swap_parent(inner)
+                    except GeneratorExit:
+                        await generator.aclose()
+                        raise
+                    except BaseException as error:
+                        step = generator.athrow(error)
+        finally:
+            swap_parent(outer)
 
     return traced_async_generator

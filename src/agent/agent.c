@@ -19,8 +19,8 @@
 #define CLOCK_INTERVAL_NS (10 * RS_SECOND)
 /* A sample stands for the time since the one before, unless that was this long ago. */
 #define MAX_SAMPLE_GAP_NS RS_SECOND
-/* Events per process between two looks at the sampling clock. */
-#define DRAIN_SLICE 32768
+/* Ring words per process between two stores, and two looks at the sampling clock. */
+#define DRAIN_SLICE 65536
 /* With this much that the disk will not take, events stay in the rings, which count what is lost.
  */
 #define MAX_BACKLOG ((size_t)16 << 20)
@@ -35,7 +35,8 @@ struct agent {
     uint64_t slot_start, next_sample;
     uint64_t random;
     uint64_t next_discover, next_descendants, next_store, next_clock;
-    uint64_t skipped_rounds;
+    uint64_t skipped_rounds, rounds_over_budget;
+    uint64_t max_size;
     uint32_t flush_done;
 };
 
@@ -86,6 +87,10 @@ static void sample(struct agent *agent, uint64_t now)
     uint64_t weight = slots * agent->sample_period;
     agent->slot_start += weight;
     schedule_sample(agent);
+    if (agent->context.budget_spent) {
+        agent->rounds_over_budget += slots;
+        return;
+    }
     if (is_blocked(agent)) {
         agent->skipped_rounds += slots;
         return;
@@ -109,7 +114,7 @@ static void discover(struct agent *agent, uint64_t now)
 }
 
 /* True if nothing is left that was written before the call. */
-static bool drain(struct agent *agent, size_t limit)
+static bool drain(struct agent *agent)
 {
     bool complete = true;
     for (size_t i = agent->processes.live.count; i--;) {
@@ -119,12 +124,22 @@ static bool drain(struct agent *agent, size_t limit)
         rs_process_check(process);
         if (process->ended)
             rs_tick_scale_update(&agent->context.scale);
-        if (is_blocked(agent) || !rs_process_drain(process, limit))
+        if (is_blocked(agent) || !rs_process_drain(process, DRAIN_SLICE))
             complete = false;
         else if (process->ended)
             rs_process_table_finish(&agent->processes, i);
     }
     return complete;
+}
+
+static void state_over_budget(struct agent *agent)
+{
+    if (agent->rounds_over_budget)
+        rs_record_loss(&agent->context, 0, agent->rounds_over_budget, "sampling rounds",
+                       RS_OVER_BUDGET);
+    agent->rounds_over_budget = 0;
+    for (size_t i = 0; i < agent->processes.live.count; i++)
+        rs_process_state_over_budget(agent->processes.live.items[i]);
 }
 
 static void state_changes(struct agent *agent, uint64_t now)
@@ -136,6 +151,7 @@ static void state_changes(struct agent *agent, uint64_t now)
         row[RS_CLOCK_TIME] = rs_now();
         row[RS_CLOCK_UNIX_TIME] = rs_clock_read(CLOCK_REALTIME);
         agent->next_clock = now + CLOCK_INTERVAL_NS;
+        state_over_budget(agent);
     }
     if (agent->skipped_rounds && !is_blocked(agent)) {
         rs_record_loss(&agent->context, 0, agent->skipped_rounds, "sampling rounds",
@@ -145,7 +161,7 @@ static void state_changes(struct agent *agent, uint64_t now)
     rs_notes_state(&agent->notes, writer);
     for (size_t i = 0; i < agent->processes.live.count; i++) {
         /* Keeps the sampling figures fresh in a recording that is never finished. */
-        if (periodic)
+        if (periodic && !agent->context.budget_spent)
             agent->processes.live.items[i]->stated = false;
         rs_process_state(agent->processes.live.items[i]);
     }
@@ -154,13 +170,13 @@ static void state_changes(struct agent *agent, uint64_t now)
 static void store(struct agent *agent, uint64_t now)
 {
     struct rs_segment_writer *writer = agent->context.writer;
-    /* Queued samples hold stack ids of this segment, so it can end only after a whole drain. */
-    bool seal = rs_segment_is_full(writer) && !agent->context.control->store_errno &&
-                drain(agent, SIZE_MAX);
+    bool seal = rs_segment_is_full(writer) && !agent->context.control->store_errno;
     state_changes(agent, now);
     int cause = seal ? rs_segment_seal(writer, rs_now()) : rs_segment_store(writer);
     agent->context.control->store_errno = cause;
     agent->next_store = now + STORE_INTERVAL_NS;
+    if (agent->max_size && rs_segment_total_size(writer) >= agent->max_size)
+        agent->context.budget_spent = true;
     if (cause)
         return;
     rs_process_table_acknowledge(&agent->processes);
@@ -172,6 +188,23 @@ static void store(struct agent *agent, uint64_t now)
         state_changes(agent, now);
         agent->context.control->store_errno = rs_segment_store(writer);
     }
+}
+
+static bool is_drained(const struct agent *agent, uint64_t time)
+{
+    for (size_t i = 0; i < agent->processes.live.count; i++)
+        if (agent->processes.live.items[i]->drained_ns < time)
+            return false;
+    return true;
+}
+
+/* Takes all that was written before now, a slice at a time so that memory stays bounded. */
+static void catch_up(struct agent *agent)
+{
+    uint64_t now = rs_now();
+    while (!drain(agent) && !is_drained(agent, now) && !is_blocked(agent))
+        store(agent, rs_now());
+    state_over_budget(agent);
 }
 
 /* On the owner's host, Ray's workers do not count: a detached actor outlives the job. */
@@ -200,7 +233,9 @@ static uint64_t step(struct agent *agent, bool woken)
         sample(agent, now);
     if (woken || flushing || now >= agent->next_discover) {
         discover(agent, now);
-        bool complete = drain(agent, flushing ? SIZE_MAX : DRAIN_SLICE);
+        if (flushing)
+            catch_up(agent);
+        bool complete = drain(agent);
         if (woken || flushing || !complete || now >= agent->next_store)
             store(agent, now);
         agent->next_discover = complete || is_blocked(agent) ? now + DISCOVER_INTERVAL_NS : now;
@@ -239,7 +274,7 @@ static void finish(struct agent *agent)
     discover(agent, 0);
     rs_notes_collect(&agent->notes, &agent->context, ".last-note");
     control->store_errno = rs_segment_store(agent->context.writer);
-    drain(agent, SIZE_MAX);
+    catch_up(agent);
     if (terminated && !control->stop_requested && agent->processes.live.count)
         rs_record_loss(&agent->context, 0, 0, "events",
                        "the agent got SIGTERM, and recorded nothing on its node after that");
@@ -266,6 +301,7 @@ bool rs_agent_run(const char *directory, struct rs_error *error)
         .context = {.directory = directory, .control = control},
         .processes = {.context = &agent.context},
         .next_sample = UINT64_MAX,
+        .max_size = control->settings.max_size,
         .flush_done = control->flush_done,
     };
     agent.context.writer = rs_segment_writer_create(control->segments, error);

@@ -5,6 +5,8 @@
 #include "format/segment_writer.h"
 #include "ring/control.h"
 
+#define RS_OVER_BUDGET "the node's part of the recording had reached --max-size"
+
 struct rs_agent_context {
     /* Where processes register. */
     const char *directory;
@@ -14,6 +16,8 @@ struct rs_agent_context {
     struct rs_segment_writer *writer;
     struct rs_tick_scale scale;
     struct rs_snapshot *snapshot;
+    /* The recording has reached its size limit: events are counted from now on, and not stored. */
+    bool budget_spent;
 };
 
 /* Stores that something was not recorded. A `count` of 0 is unknown; a `process` of 0 is none. */

@@ -5,5 +5,5 @@
 #include "agent/process.h"
 
 /* Takes what was written before the context's clock was last updated. Whatever led to one of those
- * events is then in a ring already. False if it stopped early, after about `limit` events. */
+ * events is then in a ring already. False if it stopped early, after `limit` ring words. */
 bool rs_process_drain(struct rs_agent_process *process, size_t limit);

@@ -22,6 +22,7 @@
 /* Long enough for the caller to register, or on other hosts for the collector to come again. */
 #define OWNED_LEASE_NS (2 * RS_SECOND)
 #define REMOTE_LEASE_NS (60 * RS_SECOND)
+#define DEFAULT_SPILL_BYTES ((uint64_t)4 << 30)
 
 static uint64_t host_key(void)
 {
@@ -118,6 +119,8 @@ static void fill_control(struct rs_control *control, const struct rs_host *host,
         control->owner_pid = owner;
         control->owner_start_time = stat.start_time;
     }
+    uint64_t spill_bytes = settings->max_size ? settings->max_size : DEFAULT_SPILL_BYTES;
+    control->spill_budget = (int64_t)(RS_MIN(spill_bytes, DEFAULT_SPILL_BYTES) / RS_SPILL_STRIDE);
     control->use_counter = rs_counter_is_trustworthy();
     control->origin = rs_clock_anchor_now(control->use_counter);
     control->version = RS_RING_VERSION;

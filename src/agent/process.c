@@ -1,6 +1,7 @@
 #include "agent/process.h"
 
 #include "agent/interpreter.h"
+#include "agent/span_rows.h"
 #include "base/files.h"
 #include "base/proc.h"
 #include "format/attributes.h"
@@ -11,6 +12,7 @@
 #include <sys/mman.h>
 
 #define PROBE_INTERVAL_NS (500 * RS_MILLISECOND)
+#define MAX_PROBE_INTERVAL_NS (10 * RS_SECOND)
 /* Threads come and go without telling us, so their names are forgotten in bulk. */
 #define MAX_REMEMBERED_THREADS 16384
 
@@ -100,8 +102,8 @@ static void open_new_rings(struct rs_agent_process *process)
     uint32_t count = process->header->ring_count;
     while (process->rings.count < RS_MIN(count, RS_MAX_RINGS)) {
         struct rs_ring_reader *reader =
-            rs_ring_reader_create(context->directory, context->spool, process->incarnation,
-                                  (uint32_t)process->rings.count);
+            rs_ring_reader_create(context->directory, context->spool, context->control,
+                                  process->incarnation, (uint32_t)process->rings.count);
         if (!reader)
             rs_record_loss(process->context, process->id, 0, "events",
                            "the agent could not open a thread's ring");
@@ -144,6 +146,8 @@ static void probe(struct rs_agent_process *process)
                                             version >> 16 & 0xff, version >> 8 & 0xff);
         rs_attributes_set_text(&process->attributes, "python", text);
         process->stated = false;
+    } else if (process->flags & RS_PROCESS_NATIVE) {
+        process->next_probe_ns += RS_MIN(rs_now() - process->start_ns, MAX_PROBE_INTERVAL_NS);
     } else if (process->header && !process->sample_rounds && rs_is_locked(process->header_fd) &&
                rs_now() - process->start_ns > 4 * PROBE_INTERVAL_NS) {
         stop_sampling(process, "no Python interpreter could be found in the process; it may be "
@@ -188,7 +192,7 @@ static void forget_threads(struct rs_agent_process *process)
 
 void rs_process_name_thread(struct rs_agent_process *process, pid_t tid, struct rs_slice name)
 {
-    if (tid <= 0)
+    if (tid <= 0 || process->context->budget_spent)
         return;
     if (process->threads.count > MAX_REMEMBERED_THREADS)
         forget_threads(process);
@@ -224,17 +228,24 @@ static void state_loss(struct rs_agent_process *process, uint64_t count, const c
         rs_record_loss(process->context, process->id, count, source, cause);
 }
 
+static const char *const drop_sources[RS_DROP_KINDS] = {
+    [RS_DROP_SPAN] = "spans",       [RS_DROP_TASK] = "tasks",    [RS_DROP_RAY_SPAN] = "ray spans",
+    [RS_DROP_POINT] = "points",     [RS_DROP_END] = "span ends", [RS_DROP_ATTRIBUTE] = "attributes",
+    [RS_DROP_COUNTER] = "counters", [RS_DROP_LINK] = "links",    [RS_DROP_STEP] = "generator steps",
+};
+
+void rs_process_state_over_budget(struct rs_agent_process *process)
+{
+    for (size_t kind = 0; kind < RS_DROP_KINDS; kind++)
+        state_loss(process, process->over_budget[kind], drop_sources[kind], RS_OVER_BUDGET);
+    memset(process->over_budget, 0, sizeof process->over_budget);
+}
+
 static void state_losses(struct rs_agent_process *process)
 {
-    static const char *const sources[RS_DROP_KINDS] = {
-        [RS_DROP_SPAN] = "spans",
-        [RS_DROP_END] = "span ends",
-        [RS_DROP_ATTRIBUTE] = "attributes",
-        [RS_DROP_COUNTER] = "counters",
-    };
     for (size_t kind = 0; process->header && kind < RS_DROP_KINDS; kind++) {
         uint64_t dropped = process->header->dropped[kind];
-        state_loss(process, dropped - process->dropped_seen[kind], sources[kind],
+        state_loss(process, dropped - process->dropped_seen[kind], drop_sources[kind],
                    "there was no room left in shared memory or on disk");
         process->dropped_seen[kind] = dropped;
     }
@@ -243,9 +254,10 @@ static void state_losses(struct rs_agent_process *process)
             rs_record_loss(process->context, process->id, 0, "events",
                            "part of a ring or of its spill file was damaged or removed");
     state_loss(process, process->stray_ends, "span ends",
-               "their beginning was lost, or was read by an agent that then died");
-    state_loss(process, process->surplus_attributes, "attributes",
-               "a span already had 256 attributes, or 256 KiB of them");
+               "their beginning was given up, or was read by an agent that then died");
+    state_loss(
+        process, process->surplus_attributes, "attributes",
+        "a span already had 256 attributes or 256 KiB of them, or a process's open spans 64 MiB");
     process->stray_ends = process->surplus_attributes = 0;
 }
 
@@ -270,6 +282,7 @@ void rs_process_state(struct rs_agent_process *process)
 {
     if (!process->stated)
         write_row(process, 0);
+    rs_process_heed_budget(process);
     rs_spans_state_open(&process->spans, process->clock_ns);
     state_losses(process);
 }
@@ -284,6 +297,9 @@ void rs_process_carry_to_new_segment(struct rs_agent_process *process)
     for (size_t i = 0; i < process->spans.lanes.count; i++)
         rs_process_name_thread(process, process->spans.lanes.items[i].tid, (struct rs_slice){0});
     rs_spans_carry_to_new_segment(&process->spans);
+    for (size_t i = 0; i < process->samples.count; i++)
+        process->samples.items[i].stack =
+            rs_segment_carry_stack(process->context->writer, process->samples.items[i].stack);
     if (process->sampler)
         rs_python_sampler_forget_stacks(process->sampler);
 }
@@ -298,12 +314,14 @@ void rs_process_acknowledge(struct rs_agent_process *process)
 void rs_process_finish(struct rs_agent_process *process)
 {
     uint64_t end_ns = RS_MAX(process->last_seen_ns, process->clock_ns);
+    rs_process_heed_budget(process);
     rs_spans_finish(&process->spans, end_ns);
     if (process->should_register && !process->header)
         rs_record_loss(process->context, process->id, 0, "tasks and spans",
                        "a Python process did not join the recording; it needs the package, and "
                        "the variable RAYSCOPE_SESSION from its parent");
     state_losses(process);
+    rs_process_state_over_budget(process);
     write_row(process, end_ns);
 }
 

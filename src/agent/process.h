@@ -21,6 +21,8 @@ struct rs_agent_process {
     uint64_t start_ns, last_seen_ns;
     /* The time of the last row, which no later one may precede. */
     uint64_t clock_ns;
+    /* Every event from before this time has been taken. */
+    uint64_t drained_ns;
     uint32_t flags;
     bool ended;
     /* A Python that started during the recording, and so should have joined it. */
@@ -38,7 +40,7 @@ struct rs_agent_process {
     /* The segment's string id for each of the process's name ids, or 0. */
     RS_VECTOR(uint32_t) names;
     struct rs_spans spans;
-    uint64_t dropped_seen[RS_DROP_KINDS];
+    uint64_t dropped_seen[RS_DROP_KINDS], over_budget[RS_DROP_KINDS];
     uint64_t stray_ends, surplus_attributes;
 
     struct rs_python_sampler *sampler;
@@ -67,8 +69,15 @@ void rs_process_name_thread(struct rs_agent_process *process, pid_t tid, struct 
 
 /* Writes what has changed of the process itself, its open spans and its losses. */
 void rs_process_state(struct rs_agent_process *process);
+/* Apart from the other losses, as these rows are themselves over the budget. */
+void rs_process_state_over_budget(struct rs_agent_process *process);
 void rs_process_carry_to_new_segment(struct rs_agent_process *process);
 void rs_process_acknowledge(struct rs_agent_process *process);
+
+static inline void rs_process_heed_budget(struct rs_agent_process *process)
+{
+    process->spans.discarded = process->context->budget_spent ? process->over_budget : NULL;
+}
 
 /* The first arguments of a command line, NUL-separated and NUL-ended. Returns their size. */
 size_t rs_read_command(pid_t pid, char *text_ret, size_t size);

@@ -1,23 +1,48 @@
 #include "agent/spans.h"
 
+#include "agent/span_rows.h"
+
 /* A sample's scope holds its task and at most this many of its innermost spans. */
 #define MAX_SCOPE_DEPTH 32
+
+/* A generator's span is on no lane. While it runs, a step stands there in its place. */
+struct generator {
+    /* Itself, or the span that was open in it at its last yield. */
+    uint64_t innermost;
+    /* That of its lane when it last yielded. */
+    uint64_t activity;
+    bool suspended;
+    /* Something else happened on its thread while it was suspended. */
+    bool interleaved;
+};
 
 void rs_spans_add_lane(struct rs_spans *spans)
 {
     *RS_APPEND(spans->lanes) = (struct rs_lane){0};
 }
 
-static void detach(struct rs_spans *spans, const struct rs_open_span *span)
+static inline struct rs_lane *lane_of(const struct rs_spans *spans, uint64_t id)
+{
+    return &spans->lanes.items[rs_span_ring(id)];
+}
+
+static inline struct rs_open_span *top_of(const struct rs_lane *lane)
+{
+    return lane->open.count ? &lane->open.items[lane->open.count - 1] : NULL;
+}
+
+static struct rs_open_span *keep_off_lane(struct rs_spans *spans, const struct rs_open_span *span)
 {
     struct rs_map_entry *entry = rs_map_insert(&spans->detached, span->id);
     if (!entry->pointer)
         entry->pointer = rs_alloc(1, sizeof *span);
-    struct rs_open_span *kept = entry->pointer;
-    *kept = *span;
-    kept->flags |= RS_SPAN_OVERLAPS;
-    if (span->is_async)
-        spans->lanes.items[rs_span_ring(span->id)].interleaved++;
+    lane_of(spans, span->id)->interleaved += span->is_async;
+    return memcpy(entry->pointer, span, sizeof *span);
+}
+
+static void detach(struct rs_spans *spans, const struct rs_open_span *span)
+{
+    keep_off_lane(spans, span)->flags |= RS_SPAN_OVERLAPS;
 }
 
 void rs_spans_assign_lane(struct rs_spans *spans, uint32_t lane_index, pid_t tid)
@@ -29,21 +54,30 @@ void rs_spans_assign_lane(struct rs_spans *spans, uint32_t lane_index, pid_t tid
     for (size_t i = 0; i < lane->open.count; i++)
         detach(spans, &lane->open.items[i]);
     lane->open.count = 0;
+    lane->activity++;
     if (rs_map_number(&spans->lane_by_tid, (uint64_t)lane->tid) == lane_index)
         rs_map_remove(&spans->lane_by_tid, (uint64_t)lane->tid);
     rs_map_insert(&spans->lane_by_tid, (uint64_t)tid)->number = lane_index;
     lane->tid = tid;
 }
 
+/* Ids rise along a lane, and what is wanted is nearly always at its top. */
 static inline struct rs_open_span *find_on_lane(const struct rs_spans *spans, uint64_t id)
 {
     if (rs_span_ring(id) >= spans->lanes.count)
         return NULL;
-    const struct rs_lane *lane = &spans->lanes.items[rs_span_ring(id)];
-    size_t depth = lane->open.count;
-    while (depth && lane->open.items[depth - 1].id > id)
-        depth--;
-    return depth && lane->open.items[depth - 1].id == id ? &lane->open.items[depth - 1] : NULL;
+    const struct rs_lane *lane = lane_of(spans, id);
+    size_t high = lane->open.count;
+    for (size_t low = high > 2 ? high - 2 : 0; high; low /= 2) {
+        if (lane->open.items[low].id > id) {
+            high = low;
+            continue;
+        }
+        while (high - low > 1)
+            *(lane->open.items[(low + high) / 2].id > id ? &high : &low) = (low + high) / 2;
+        return lane->open.items[low].id == id ? &lane->open.items[low] : NULL;
+    }
+    return NULL;
 }
 
 struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id)
@@ -54,6 +88,18 @@ struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id)
     return span ? span : rs_map_pointer(&spans->detached, id);
 }
 
+static inline void add_child(struct rs_open_span *parent, uint64_t time)
+{
+    if (parent && parent->open_children++ == 0)
+        parent->children_since = time;
+}
+
+static inline void remove_child(struct rs_open_span *parent, uint64_t time)
+{
+    if (parent && parent->open_children && --parent->open_children == 0)
+        parent->child_time += time - parent->children_since;
+}
+
 static struct rs_open_span *sole_task(const struct rs_spans *spans)
 {
     return spans->threads_serve_task && spans->open_tasks == 1
@@ -61,14 +107,36 @@ static struct rs_open_span *sole_task(const struct rs_spans *spans)
                : NULL;
 }
 
-static struct rs_open_span *find_parent(const struct rs_spans *spans, const struct rs_lane *lane,
-                                        const struct rs_event *event)
+static inline struct rs_open_span *seen_through_step(const struct rs_spans *spans,
+                                                     struct rs_open_span *span)
 {
-    if (event->flags & RS_BEGIN_TASK)
+    if (!span || !span->is_step)
+        return span;
+    const struct generator *generator = rs_map_pointer(&spans->generators, span->generator);
+    return generator ? rs_spans_find(spans, generator->innermost) : NULL;
+}
+
+struct rs_open_span *rs_spans_innermost(const struct rs_spans *spans, const struct rs_lane *lane,
+                                        const struct rs_open_span **task_source_ret)
+{
+    struct rs_open_span *span = lane->open.count ? top_of(lane) : sole_task(spans);
+    *task_source_ret = span;
+    return seen_through_step(spans, span);
+}
+
+/* May give a step, which stands for its generator. */
+static struct rs_open_span *find_enclosing(const struct rs_spans *spans, const struct rs_lane *lane,
+                                           const struct rs_event *event)
+{
+    if (event->flags & (RS_BEGIN_TASK | RS_BEGIN_BACKDATED))
         return NULL;
-    if (event->span) {
-        struct rs_open_span *parent = rs_spans_find(spans, event->span);
-        return parent ? parent : rs_spans_find(spans, event->number);
+    if (event->span && !(event->flags & RS_BEGIN_STEP)) {
+        struct rs_open_span *named = rs_spans_find(spans, event->span);
+        struct rs_open_span *top = top_of(lane);
+        if (!named)
+            named = rs_spans_find(spans, event->number);
+        /* A coroutine's context does not know of the spans that C has opened in it. */
+        return named && top && !top->is_async && top->start > named->start ? top : named;
     }
     size_t depth = lane->open.count;
     while (event->flags & RS_BEGIN_ASYNC && depth && lane->open.items[depth - 1].is_async)
@@ -79,15 +147,68 @@ static struct rs_open_span *find_parent(const struct rs_spans *spans, const stru
 /* Async spans stay on their lane for as long as they nest like any others. */
 static void place(struct rs_spans *spans, struct rs_lane *lane, const struct rs_open_span *span)
 {
-    const struct rs_open_span *top = lane->open.count ? span - 1 : NULL;
-    bool nests = lane->interleaved == 0 && (!top || !top->is_async || top->id == span->parent);
-    if (!span->is_async || nests || span->flags & RS_SPAN_IS_POINT) {
+    const struct rs_open_span *top = top_of(lane);
+    bool nests = !top || !top->is_async || top->id == span->parent;
+    if (span->flags & RS_SPAN_IS_POINT || span->is_step) {
         lane->open.count++;
-        return;
+    } else if (span->is_async && (!nests || lane->interleaved)) {
+        detach(spans, span);
+        while (lane->open.count && top_of(lane)->is_async)
+            detach(spans, &lane->open.items[--lane->open.count]);
+    } else if (nests) {
+        lane->open.count++;
+    } else {
+        struct rs_open_span kept = *span;
+        while (lane->open.count && top_of(lane)->is_async)
+            detach(spans, &lane->open.items[--lane->open.count]);
+        lane->open.items[lane->open.count++] = kept;
     }
-    detach(spans, span);
-    while (lane->open.count && lane->open.items[lane->open.count - 1].is_async)
-        detach(spans, &lane->open.items[--lane->open.count]);
+}
+
+static void suspend(const struct rs_spans *spans, struct generator *generator,
+                    const struct rs_lane *lane, uint64_t time)
+{
+    generator->activity = lane->activity;
+    /* Time that it is suspended is no more its own than that of a child. */
+    if (!generator->suspended)
+        add_child(rs_spans_find(spans, generator->innermost), time);
+    generator->suspended = true;
+}
+
+static void begin_generator(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
+{
+    struct rs_map_entry *entry = rs_map_insert(&spans->generators, span->id);
+    if (!entry->pointer)
+        entry->pointer = rs_alloc(1, sizeof(struct generator));
+    struct generator *generator = entry->pointer;
+    generator->innermost = span->generator = span->id;
+    keep_off_lane(spans, span);
+    suspend(spans, generator, lane_of(spans, span->id), time);
+}
+
+static void begin_step(struct rs_spans *spans, struct rs_open_span *step, uint64_t generator_id,
+                       uint64_t time)
+{
+    struct generator *generator = rs_map_pointer(&spans->generators, generator_id);
+    const struct rs_open_span *span = rs_spans_find(spans, generator_id);
+    const struct rs_lane *lane = lane_of(spans, step->id);
+    step->is_step = true;
+    if (!generator || !span)
+        return;
+    step->generator = generator_id;
+    step->name = span->name;
+    generator->interleaved |=
+        lane != lane_of(spans, generator_id) || lane->activity != generator->activity;
+    if (generator->suspended)
+        remove_child(rs_spans_find(spans, generator->innermost), time);
+    generator->suspended = false;
+}
+
+static uint32_t stored_flags(uint8_t begin_flags)
+{
+    return (begin_flags & RS_BEGIN_TASK ? RS_SPAN_IS_TASK : 0) |
+           (begin_flags & RS_BEGIN_POINT ? RS_SPAN_IS_POINT : 0) |
+           (begin_flags & RS_BEGIN_OF_RAY ? RS_SPAN_OF_RAY : 0);
 }
 
 void rs_spans_begin(struct rs_spans *spans, uint32_t lane_index, const struct rs_event *event,
@@ -96,68 +217,87 @@ void rs_spans_begin(struct rs_spans *spans, uint32_t lane_index, const struct rs
     if (!id || rs_span_ring(id) != lane_index)
         return;
     struct rs_lane *lane = &spans->lanes.items[lane_index];
+    uint64_t age = event->flags & RS_BEGIN_BACKDATED ? RS_MIN(event->number, time) : 0;
     RS_RESERVE(lane->open, lane->open.count + 1);
     struct rs_open_span *span = &lane->open.items[lane->open.count];
     *span = (struct rs_open_span){
         .id = id,
-        .task = event->number,
-        .start = time,
+        .task = event->flags & RS_BEGIN_BACKDATED ? 0 : event->number,
+        .start = time - age,
         .name = name,
         .tid = lane->tid,
-        .flags = event->flags & RS_BEGIN_POINT ? RS_SPAN_IS_POINT : 0,
+        .flags = stored_flags(event->flags),
         .is_async = event->flags & RS_BEGIN_ASYNC,
     };
-    struct rs_open_span *parent = find_parent(spans, lane, event);
-    if (parent) {
-        span->parent = parent->id;
-        span->task = parent->task;
-        span->task_name = parent->task_name;
-        if (!(span->flags & RS_SPAN_IS_POINT) && parent->open_children++ == 0)
-            parent->children_since = time;
+    struct rs_open_span *enclosing = find_enclosing(spans, lane, event);
+    struct rs_open_span *parent = seen_through_step(spans, enclosing);
+    if (enclosing) {
+        span->parent = parent ? parent->id : 0;
+        span->task = enclosing->task;
+        span->task_name = enclosing->task_name;
     }
+    lane->activity += !(event->flags & (RS_BEGIN_POINT | RS_BEGIN_STEP));
     if (event->flags & RS_BEGIN_TASK) {
-        span->flags |= RS_SPAN_IS_TASK;
         span->task = spans->newest_task = id;
         span->task_name = name;
         spans->open_tasks++;
+    } else if (event->flags & RS_BEGIN_GENERATOR) {
+        begin_generator(spans, span, time);
+        return;
+    } else if (event->flags & RS_BEGIN_STEP) {
+        begin_step(spans, span, event->span, time);
     }
+    if (!(span->flags & RS_SPAN_IS_POINT))
+        add_child(parent, time);
     place(spans, lane, span);
 }
 
-static inline void write_row(const struct rs_spans *spans, const struct rs_open_span *span,
-                             uint64_t time, uint32_t flags)
+/* What the generator leaves open at a yield goes off the lane with it. */
+static void end_step(struct rs_spans *spans, struct rs_open_span *step, uint64_t time)
 {
-    uint64_t *row = rs_segment_add_row(spans->writer, RS_TABLE_SPANS);
-    row[RS_SPAN_PROCESS] = spans->process;
-    row[RS_SPAN_THREAD] = (uint64_t)span->tid;
-    row[RS_SPAN_ID] = span->id;
-    row[RS_SPAN_PARENT] = span->parent;
-    row[RS_SPAN_TASK] = span->task;
-    row[RS_SPAN_TASK_NAME] = span->task_name;
-    row[RS_SPAN_NAME] = span->name;
-    row[RS_SPAN_FLAGS] = span->flags | flags;
-    row[RS_SPAN_START] = span->start;
-    row[RS_SPAN_DURATION] = span->flags & RS_SPAN_IS_POINT ? 0 : time - span->start;
-    row[RS_SPAN_CHILD_TIME] =
-        span->child_time + (span->open_children ? time - span->children_since : 0);
-    if (span->attributes.count)
-        row[RS_SPAN_ATTRIBUTES] =
-            rs_segment_bytes(spans->writer, RS_TABLE_SPANS, rs_buffer_slice(&span->attributes));
+    struct rs_lane *lane = lane_of(spans, step->id);
+    struct generator *generator = rs_map_pointer(&spans->generators, step->generator);
+    const struct rs_open_span *top = top_of(lane);
+    for (struct rs_open_span *inner = step + 1; inner <= top; inner++) {
+        if (generator && !inner->is_step) {
+            inner->generator = step->generator;
+            generator->innermost = inner->id;
+        }
+        keep_off_lane(spans, inner)->flags |= generator ? 0 : RS_SPAN_OVERLAPS;
+    }
+    lane->open.count = (size_t)(step - lane->open.items);
+    if (generator)
+        suspend(spans, generator, lane, time);
 }
 
 static inline void end_on_lane(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
 {
-    struct rs_lane *lane = &spans->lanes.items[rs_span_ring(span->id)];
-    size_t above = (size_t)(lane->open.items + lane->open.count - 1 - span);
+    struct rs_lane *lane = lane_of(spans, span->id);
+    size_t above = (size_t)(top_of(lane) - span);
     /* What outlives its task is the odd one out, and no parent to the spans of later tasks. */
-    for (; above && span->flags & RS_SPAN_IS_TASK && !span->is_async; above--)
+    for (; above && span->flags & (RS_SPAN_IS_TASK | RS_SPAN_OF_RAY) && !span->is_async; above--)
         detach(spans, &lane->open.items[--lane->open.count]);
-    write_row(spans, span, time, above ? RS_SPAN_OVERLAPS : 0);
-    if (span->attributes.items)
-        rs_buffer_free(&span->attributes);
+    rs_span_write_last(spans, span, time, above ? RS_SPAN_OVERLAPS : 0);
     if (above)
         memmove(span, span + 1, above * sizeof *span);
     lane->open.count--;
+}
+
+static void end_off_lane(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
+{
+    struct generator *generator = rs_map_pointer(&spans->generators, span->generator);
+    bool overlaps = span->generator && (!generator || generator->interleaved);
+    if (!span->is_step)
+        rs_span_write_last(spans, span, time, overlaps ? RS_SPAN_OVERLAPS : 0);
+    if (span->generator == span->id) {
+        rs_map_remove(&spans->generators, span->id);
+        free(generator);
+    } else if (generator && generator->innermost == span->id) {
+        generator->innermost = span->parent;
+    }
+    lane_of(spans, span->id)->interleaved -= span->is_async;
+    rs_map_remove(&spans->detached, span->id);
+    free(span);
 }
 
 bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time)
@@ -166,21 +306,17 @@ bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time)
     struct rs_open_span *span = on_lane ? on_lane : rs_map_pointer(&spans->detached, id);
     if (!span)
         return false;
-    struct rs_open_span *parent = rs_spans_find(spans, span->parent);
-    if (parent && !(span->flags & RS_SPAN_IS_POINT) && --parent->open_children == 0)
-        parent->child_time += time - parent->children_since;
-    if (span->flags & RS_SPAN_IS_TASK)
-        spans->open_tasks--;
-
-    if (on_lane) {
+    bool is_point = span->flags & RS_SPAN_IS_POINT;
+    if (!is_point && span->generator != id)
+        remove_child(rs_spans_find(spans, span->parent), time);
+    lane_of(spans, id)->activity += !is_point && !span->is_step;
+    spans->open_tasks -= (span->flags & RS_SPAN_IS_TASK) != 0;
+    if (!on_lane)
+        end_off_lane(spans, span, time);
+    else if (RS_UNLIKELY(span->is_step))
+        end_step(spans, span, time);
+    else
         end_on_lane(spans, span, time);
-        return true;
-    }
-    write_row(spans, span, time, 0);
-    rs_buffer_free(&span->attributes);
-    spans->lanes.items[rs_span_ring(id)].interleaved -= span->is_async;
-    rs_map_remove(&spans->detached, id);
-    free(span);
     return true;
 }
 
@@ -205,64 +341,39 @@ uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t active
         inner = task;
     *task_ret = inner->task;
     uint32_t scope = inner->task ? push_scope(spans, 0, RS_TASK_FRAME, inner->task_name) : 0;
-    for (size_t i = depth - RS_MIN(depth, MAX_SCOPE_DEPTH); i < depth; i++)
-        if (!(lane->open.items[i].flags & (RS_SPAN_IS_TASK | RS_SPAN_IS_POINT)))
-            scope = push_scope(spans, scope, RS_SPAN_FRAME, lane->open.items[i].name);
+    for (size_t i = depth - RS_MIN(depth, MAX_SCOPE_DEPTH); i < depth; i++) {
+        struct rs_open_span *span = &lane->open.items[i];
+        const struct rs_open_span *resumed = seen_through_step(spans, span);
+        if (!(span->flags & (RS_SPAN_IS_TASK | RS_SPAN_IS_POINT)))
+            scope = push_scope(spans, scope, RS_SPAN_FRAME, span->name);
+        if (span->is_step && resumed && resumed->id != span->generator)
+            scope = push_scope(spans, scope, RS_SPAN_FRAME, resumed->name);
+    }
     return scope;
 }
 
-static void for_each_open(struct rs_spans *spans, uint64_t time,
-                          void (*visit)(struct rs_spans *, struct rs_open_span *, uint64_t))
+static void free_with_pointers(struct rs_map *map)
 {
-    for (size_t i = 0; i < spans->lanes.count; i++)
-        for (size_t j = 0; j < spans->lanes.items[i].open.count; j++)
-            visit(spans, &spans->lanes.items[i].open.items[j], time);
-    for (size_t i = 0; spans->detached.count && i < spans->detached.capacity; i++)
-        if (spans->detached.entries[i].key)
-            visit(spans, spans->detached.entries[i].pointer, time);
+    for (size_t i = 0; i < map->capacity; i++)
+        free(map->entries[i].pointer);
+    rs_map_free(map);
 }
 
-static void state_open(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
+void rs_spans_abandon(struct rs_spans *spans, uint64_t time)
 {
-    if (span->stated)
-        return;
-    write_row(spans, span, time, RS_SPAN_PROVISIONAL | RS_SPAN_UNFINISHED);
-    span->stated = true;
-    span->flags |= RS_SPAN_REPLACES;
-}
-
-void rs_spans_state_open(struct rs_spans *spans, uint64_t time)
-{
-    for_each_open(spans, time, state_open);
-}
-
-static void carry(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
-{
-    (void)time;
-    span->name = rs_segment_carry_string(spans->writer, span->name);
-    span->task_name = rs_segment_carry_string(spans->writer, span->task_name);
-    span->stated = false;
-}
-
-void rs_spans_carry_to_new_segment(struct rs_spans *spans)
-{
-    for_each_open(spans, 0, carry);
-}
-
-static void abandon(struct rs_spans *spans, struct rs_open_span *span, uint64_t time)
-{
-    write_row(spans, span, time, RS_SPAN_UNFINISHED);
-    rs_buffer_free(&span->attributes);
+    rs_spans_write_unfinished(spans, time);
+    for (size_t i = 0; i < spans->lanes.count; i++) {
+        free(spans->lanes.items[i].open.items);
+        spans->lanes.items[i] = (struct rs_lane){.tid = spans->lanes.items[i].tid};
+    }
+    free_with_pointers(&spans->detached);
+    free_with_pointers(&spans->generators);
+    spans->open_tasks = 0;
 }
 
 void rs_spans_finish(struct rs_spans *spans, uint64_t time)
 {
-    for_each_open(spans, time, abandon);
-    for (size_t i = 0; i < spans->lanes.count; i++)
-        free(spans->lanes.items[i].open.items);
-    for (size_t i = 0; i < spans->detached.capacity; i++)
-        free(spans->detached.entries[i].pointer);
+    rs_spans_abandon(spans, time);
     free(spans->lanes.items);
-    rs_map_free(&spans->detached);
     rs_map_free(&spans->lane_by_tid);
 }

@@ -11,13 +11,15 @@ struct rs_open_span {
     uint64_t start;
     /* The time during which at least one child was open. */
     uint64_t child_time, children_since;
+    /* The generator that it is, is a step of, or was left open in at a yield. */
+    uint64_t generator;
     uint32_t open_children;
     uint32_t name, task_name;
     pid_t tid;
     uint32_t flags;
     /* The segment has a provisional row that is up to date. */
     bool stated;
-    bool is_async;
+    bool is_async, is_step;
     struct rs_buffer attributes;
 };
 
@@ -27,6 +29,8 @@ struct rs_lane {
     RS_VECTOR(struct rs_open_span) open;
     /* Async spans that left the lane when they turned out to interleave, and are still open. */
     size_t interleaved;
+    /* Moves on whenever one of its spans begins or ends. */
+    uint64_t activity;
 };
 
 /* Zeroed, with `writer` and `process` set: nothing is open. */
@@ -35,11 +39,14 @@ struct rs_spans {
     uint64_t process;
     /* While just one task runs, the other threads are taken to work for it. */
     bool threads_serve_task;
+    /* If set, finished spans are counted there, by rs_drop_kind, and not stored. */
+    uint64_t *discarded;
     RS_VECTOR(struct rs_lane) lanes;
     struct rs_map lane_by_tid;
-    /* Spans that are on no lane, by id. */
-    struct rs_map detached;
+    /* Spans that are on no lane, and the state of those that are generators, by id. */
+    struct rs_map detached, generators;
     uint64_t open_tasks, newest_task;
+    size_t attribute_bytes;
 };
 
 /* Lanes are numbered like the rings. */
@@ -52,6 +59,10 @@ void rs_spans_begin(struct rs_spans *spans, uint32_t lane_index, const struct rs
 bool rs_spans_end(struct rs_spans *spans, uint64_t id, uint64_t time);
 /* The address holds until the next begin or end. */
 struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id);
+/* What a plain span that began on the lane now would be the child of, or NULL, and in which task.
+ */
+struct rs_open_span *rs_spans_innermost(const struct rs_spans *spans, const struct rs_lane *lane,
+                                        const struct rs_open_span **task_source_ret);
 
 /* The task and spans that a thread is in now, as a stack id. A thread that is in none joins the
  * sole task, unless it is an older thread that is waiting: `active_ns` is now if it runs, else its
@@ -59,8 +70,7 @@ struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id);
 uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t active_ns,
                         uint64_t *task_ret);
 
-/* Writes provisional rows, so that the segment shows open spans whatever happens to the agent. */
-void rs_spans_state_open(struct rs_spans *spans, uint64_t time);
-void rs_spans_carry_to_new_segment(struct rs_spans *spans);
-/* Writes what is still open as unfinished, and frees everything. */
+/* Writes what is open as unfinished, and forgets it. */
+void rs_spans_abandon(struct rs_spans *spans, uint64_t time);
+/* The same, and frees everything. */
 void rs_spans_finish(struct rs_spans *spans, uint64_t time);

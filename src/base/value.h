@@ -22,3 +22,8 @@ static inline struct rs_value rs_text_value(struct rs_slice text)
 {
     return (struct rs_value){.type = RS_VALUE_TEXT, .text = text};
 }
+
+static inline struct rs_value rs_integer_value(int64_t number)
+{
+    return (struct rs_value){.type = RS_VALUE_INTEGER, .bits = (uint64_t)number};
+}

@@ -2,6 +2,7 @@
 
 #include "base/escape.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <stdarg.h>
@@ -41,6 +42,25 @@ void rs_usage_error(const struct rs_verb *verb, const char *format, ...)
     va_end(arguments);
     fprintf(stderr, "; see `rayscope %s%s--help`\n", verb ? verb->name : "", verb ? " " : "");
     exit(RS_EXIT_USAGE);
+}
+
+bool rs_parse_size(const char *text, uint64_t *bytes_ret)
+{
+    static const char prefixes[] = "kmgt";
+    char *unit;
+    double value = strtod(text, &unit);
+    if (unit == text)
+        return false;
+    unit += strspn(unit, " ");
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    bool is_binary = prefix && tolower((unsigned char)unit[1]) == 'i';
+    for (ptrdiff_t power = prefix ? prefix - prefixes + 1 : 0; power; power--)
+        value *= is_binary ? 1024 : 1000;
+    unit += (prefix != NULL) + is_binary;
+    if ((*unit && strcasecmp(unit, "b") != 0) || !(value >= 0 && value < 1e18))
+        return false;
+    *bytes_ret = (uint64_t)value;
+    return true;
 }
 
 bool rs_parse_integer(const char *text, long least, long most, long *value_ret)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define RS_DEFAULT_PATH "rayscope.out"
 
@@ -37,6 +38,8 @@ int rs_parse_options(const struct rs_verb *verb, int argc, char **argv, const st
 
 /* False unless `text`, spaces aside, is a whole number in the range. */
 bool rs_parse_integer(const char *text, long least, long most, long *value_ret);
+/* Bytes, or a number and a unit: k, M, G or T, each with an optional B, or KiB and its like. */
+bool rs_parse_size(const char *text, uint64_t *bytes_ret);
 
 /* Each writes one line to standard error. */
 void rs_say(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -5,7 +5,7 @@
 #include <time.h>
 
 struct counts {
-    uint64_t tasks, spans, unfinished, points, samples, counters;
+    uint64_t tasks, failed_tasks, ray_spans, spans, unfinished, points, samples, counters;
 };
 
 struct census {
@@ -25,10 +25,13 @@ static void add_span(struct counts *counts, uint32_t flags)
 {
     if (flags & RS_SPAN_IS_TASK)
         counts->tasks++;
+    else if (flags & RS_SPAN_OF_RAY)
+        counts->ray_spans++;
     else if (flags & RS_SPAN_IS_POINT)
         counts->points++;
     else
         counts->spans++;
+    counts->failed_tasks += flags & RS_SPAN_IS_TASK && flags & RS_SPAN_FAILED;
     counts->unfinished += (flags & RS_SPAN_UNFINISHED) != 0;
 }
 
@@ -70,6 +73,8 @@ static void print_json_counts(const struct counts *counts)
            ",\"points\":%" PRIu64 ",\"samples\":%" PRIu64 ",\"counter_values\":%" PRIu64,
            counts->tasks, counts->spans, counts->unfinished, counts->points, counts->samples,
            counts->counters);
+    printf(",\"failed_tasks\":%" PRIu64 ",\"ray_spans\":%" PRIu64, counts->failed_tasks,
+           counts->ray_spans);
 }
 
 static void print_json_process(const struct rs_process *process, const struct counts *counts)
@@ -86,6 +91,10 @@ static void print_json_process(const struct rs_process *process, const struct co
         else
             printf(",\"%s\":null", keys[i]);
     }
+    if (process->worker)
+        print_json_text(",", "child_of", rs_process_text(process->worker, "worker_id"));
+    else
+        fputs(",\"child_of\":null", stdout);
     print_json_counts(counts);
     printf(",\"sample_rate_hz\":%.1f,\"rejected_samples\":%" PRIu64 "}",
            rate_of(process->sample_rounds, process->sampled_time), process->rejected_samples);
@@ -145,9 +154,12 @@ static void print_summary(const struct rs_recording *recording, const struct cou
     printf("Recorded  %s, for %s; %.1f kB in format %u\n", started,
            rs_duration(recording->end - recording->start).text,
            (double)recording->stored_bytes / 1000, recording->format_version);
-    printf("Events    %" PRIu64 " tasks, %" PRIu64 " spans, %" PRIu64 " points, %" PRIu64
-           " counter values; %" PRIu64 " unfinished\n",
-           total->tasks, total->spans, total->points, total->counters, total->unfinished);
+    printf("Tasks     %" PRIu64 ", of which %" PRIu64 " failed; %" PRIu64
+           " spans of Ray's own work\n",
+           total->tasks, total->failed_tasks, total->ray_spans);
+    printf("Events    %" PRIu64 " spans, %" PRIu64 " points, %" PRIu64 " counter values; %" PRIu64
+           " unfinished\n",
+           total->spans, total->points, total->counters, total->unfinished);
     uint64_t rounds = 0;
     uint64_t time = 0;
     uint64_t rejected = 0;
@@ -169,6 +181,16 @@ static void print_summary(const struct rs_recording *recording, const struct cou
     }
 }
 
+/* A worker's children come just after it. */
+static int by_family(const void *left, const void *right)
+{
+    const struct rs_process *a = *(const struct rs_process *const *)left;
+    const struct rs_process *b = *(const struct rs_process *const *)right;
+    if (rs_process_family(a) != rs_process_family(b))
+        return RS_ORDER(rs_process_family(a)->index, rs_process_family(b)->index);
+    return a->worker != b->worker ? (a->worker ? 1 : -1) : RS_ORDER(a->index, b->index);
+}
+
 static void print_text(const struct rs_recording *recording, struct census *census)
 {
     print_summary(recording, &census->total);
@@ -179,12 +201,18 @@ static void print_text(const struct rs_recording *recording, struct census *cens
     }
     printf("\nProcesses (%zu)\n  %9s %10s %9s\n", recording->processes.count, "tasks", "spans",
            "samples");
-    for (size_t i = 0; i < recording->processes.count; i++) {
-        const struct rs_process *process = recording->processes.items[i];
+    RS_VECTOR(const struct rs_process *) sorted = {0};
+    for (size_t i = 0; i < recording->processes.count; i++)
+        *RS_APPEND(sorted) = recording->processes.items[i];
+    RS_SORT(sorted, by_family);
+    for (size_t i = 0; i < sorted.count; i++) {
+        const struct rs_process *process = sorted.items[i];
         const struct counts *counts = counts_of(census, process);
-        print_line(rs_format("  %9" PRIu64 " %10" PRIu64 " %9" PRIu64 "  %s", counts->tasks,
-                             counts->spans, counts->samples, process->label));
+        print_line(rs_format("  %9" PRIu64 " %10" PRIu64 " %9" PRIu64 "  %s%s", counts->tasks,
+                             counts->spans, counts->samples, process->worker ? "  " : "",
+                             process->label));
     }
+    free(sorted.items);
     puts(recording->losses.count ? "\nLost" : "\nNothing was lost.");
     for (size_t i = 0; i < recording->losses.count; i++) {
         const struct rs_loss *loss = &recording->losses.items[i];

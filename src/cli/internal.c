@@ -9,7 +9,6 @@
 
 #include <stdio.h>
 
-#define FLUSH_TIMEOUT_NS (10 * RS_SECOND)
 /* The job counts as active on a host for this long after its last event there. */
 #define ACTIVE_NS (10 * RS_SECOND)
 
@@ -34,18 +33,19 @@ static bool create(char **arguments, struct rs_error *error)
     return true;
 }
 
-/* ID OUTPUT RATE CPU_NODES GPU_NODES OWNER -> directory, host, spool, in place, active */
+/* ID OUTPUT RATE CPU_NODES GPU_NODES MAX_SIZE OWNER -> directory, host, spool, in place, active */
 static bool start(char **arguments, struct rs_error *error)
 {
     struct rs_settings settings = {
         .rate = number(arguments[2]),
         .cpu_nodes = number(arguments[3]),
         .gpu_nodes = number(arguments[4]),
+        .max_size = strtoull(arguments[5], NULL, 10),
     };
     snprintf(settings.id, sizeof settings.id, "%s", arguments[0]);
     rs_path(settings.output, "%s", arguments[1]);
     struct rs_host host;
-    if (!rs_session_start(&host, &settings, number(arguments[5]), error))
+    if (!rs_session_start(&host, &settings, number(arguments[6]), error))
         return false;
     uint64_t active_ns = host.control->active_ns;
     answer(host.directory);
@@ -62,7 +62,7 @@ static bool flush(char **arguments, struct rs_error *error)
     struct rs_host host;
     rs_host_locate(&host, arguments[0]);
     struct rs_control *control = rs_control_open(host.directory);
-    return !control || rs_control_flush(control, FLUSH_TIMEOUT_NS) ||
+    return !control || rs_control_flush(control, RS_FLUSH_TIMEOUT_NS) ||
            rs_fail(error, "the agent could not store its events in time");
 }
 
@@ -106,7 +106,7 @@ static const struct {
     bool (*run)(char **arguments, struct rs_error *error);
 } requests[] = {
     {"create", 1, create},
-    {"start", 6, start},
+    {"start", 7, start},
     {"flush", 1, flush},
     {"stop", 1, stop},
     {"agent", 1, agent},

@@ -40,9 +40,12 @@ static int run(const struct rs_verb *verb, int argc, char **argv)
 {
     const char *output = RS_DEFAULT_PATH;
     const char *rate_text = NULL;
+    const char *size_text = NULL;
     const struct rs_option options[] = {
         {"output", 'o', "DIR", &output, NULL, "where to record (default " RS_DEFAULT_PATH ")"},
         {"rate", 0, "HZ", &rate_text, NULL, "Python samples a second, or 0 for none (default 100)"},
+        {"max-size", 0, "N", &size_text, NULL,
+         "store at most this much for each node (500M, 2G), and count the rest as lost"},
         {0},
     };
     char **command = argv + rs_parse_options(verb, argc, argv, options, NULL);
@@ -58,6 +61,9 @@ static int run(const struct rs_verb *verb, int argc, char **argv)
         rs_usage_error(verb, "--rate takes a whole number from 0 to %d, not '%s'", RS_MAX_RATE,
                        rate_text);
     settings.rate = (int32_t)rate;
+    if (size_text && (!rs_parse_size(size_text, &settings.max_size) || settings.max_size < 100000))
+        rs_usage_error(verb, "--max-size takes a size of at least 100k, such as 500M, not '%s'",
+                       size_text);
 
     /* Before the directory is made, so that a typing slip does not move the last recording. */
     int status = rs_child_check(command[0], &error);

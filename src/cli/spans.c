@@ -11,11 +11,16 @@ static void print_json(const struct rs_recording *recording, const struct rs_spa
         const struct rs_span_stat *stat = &stats->names.items[i];
         printf("%s\n{\"name\":", i ? "," : "");
         rs_write_json(stdout, rs_string(recording, stat->name));
+        uint32_t operator_name =
+            stat->flags & RS_SPAN_IS_TASK ? rs_operator_of(recording, stat->name) : 0;
+        fputs(operator_name ? ",\"operator\":" : ",\"operator\":null", stdout);
+        if (operator_name)
+            rs_write_json(stdout, rs_string(recording, operator_name));
         printf(",\"kind\":\"%s\",\"count\":%" PRIu64 ",\"unfinished\":%" PRIu64
-               ",\"total_ns\":%" PRIu64 ",\"self_ns\":%" PRIu64 ",\"min_ns\":%" PRIu64
-               ",\"p50_ns\":%" PRIu64 ",\"p90_ns\":%" PRIu64 ",\"p99_ns\":%" PRIu64
-               ",\"max_ns\":%" PRIu64 "}",
-               stat->is_task ? "task" : "span", stat->count, stat->unfinished, stat->total,
+               ",\"failed\":%" PRIu64 ",\"total_ns\":%" PRIu64 ",\"self_ns\":%" PRIu64
+               ",\"min_ns\":%" PRIu64 ",\"p50_ns\":%" PRIu64 ",\"p90_ns\":%" PRIu64
+               ",\"p99_ns\":%" PRIu64 ",\"max_ns\":%" PRIu64 "}",
+               rs_span_kind(stat->flags), stat->count, stat->unfinished, stat->failed, stat->total,
                stat->self_time, stat->least, rs_span_percentile(stat, 50),
                rs_span_percentile(stat, 90), rs_span_percentile(stat, 99), stat->most);
     }
@@ -37,10 +42,12 @@ static void print_table(const struct rs_recording *recording, const struct rs_sp
         printf("%10" PRIu64, stat->count);
         for (size_t j = 0; j < RS_COUNT_OF(times); j++)
             printf(" %9s", rs_duration(times[j]).text);
-        printf("  %s  ", stat->is_task ? "task" : "span");
+        printf("  %-4s  ", rs_span_kind(stat->flags));
         rs_write_plain(stdout, rs_string(recording, stat->name));
         if (stat->unfinished)
             printf("  (%" PRIu64 " unfinished)", stat->unfinished);
+        if (stat->failed)
+            printf("  (%" PRIu64 " failed)", stat->failed);
         putchar('\n');
     }
 }

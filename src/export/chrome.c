@@ -1,6 +1,7 @@
 /* Chrome's trace events. Each thread has a track of its spans and one of its sampled stacks. */
 #include "export/export.h"
 
+#include "export/chrome_arrows.h"
 #include "export/output.h"
 #include "format/attributes.h"
 #include "model/stacks.h"
@@ -25,9 +26,9 @@ struct stack_track {
 };
 
 struct chrome {
-    struct rs_recording *recording;
-    FILE *out;
-    bool any;
+    struct rs_chrome_writer writer;
+    struct rs_task_graph graph;
+    struct rs_chrome_arrows arrows;
     RS_VECTOR(struct stack_track) tracks;
     struct rs_frame_list frames;
     struct rs_buffer label;
@@ -40,35 +41,35 @@ static struct stack_track *track_of(struct chrome *chrome, const struct rs_threa
     return &chrome->tracks.items[thread->index];
 }
 
-static void write_time(FILE *out, const char *key, uint64_t ns)
+/* Says where a task ran, and how long it waited. */
+static void write_task_arguments(const struct chrome *chrome, const struct rs_span *task,
+                                 size_t *count)
 {
-    fprintf(out, ",\"%s\":%" PRIu64 ".%03u", key, ns / 1000, (unsigned)(ns % 1000));
-}
-
-/* Leaves the event's object open. Pids repeat across nodes, so processes are numbered anew. */
-static void open_event(struct chrome *chrome, char phase, struct rs_slice name,
-                       const struct rs_process *process, uint32_t track)
-{
-    fprintf(chrome->out,
-            "%s\n{\"ph\":\"%c\",\"pid\":%zu,\"tid\":%u,\"name\":", chrome->any ? "," : "", phase,
-            process->index + 1, track);
-    rs_write_json(chrome->out, name);
-    chrome->any = true;
-}
-
-static void write_moment(const struct chrome *chrome, const char *category, uint64_t time)
-{
-    fprintf(chrome->out, ",\"cat\":\"%s\"", category);
-    write_time(chrome->out, "ts", time - RS_MIN(time, chrome->recording->start));
+    static const char *const keys[] = {"actor_id", "worker_id", "node_id"};
+    FILE *out = chrome->writer.out;
+    for (size_t i = 0; i < RS_COUNT_OF(keys); i++) {
+        struct rs_slice value = rs_process_text(task->thread->process, keys[i]);
+        if (value.size) {
+            fprintf(out, "%s\"%s\":", (*count)++ ? "," : "", keys[i]);
+            rs_write_json(out, value);
+        }
+    }
+    uint64_t wait;
+    if (rs_task_wait(&chrome->graph, task, &wait))
+        fprintf(out, "%s\"waiting_ns\":%" PRIu64, (*count)++ ? "," : "", wait);
+    if (task->flags & RS_SPAN_FAILED)
+        fprintf(out, "%s\"failed\":true", (*count)++ ? "," : "");
 }
 
 static void write_arguments(const struct chrome *chrome, const struct rs_span *span)
 {
     static const char *const ours[] = {"unfinished", NULL};
-    FILE *out = chrome->out;
+    FILE *out = chrome->writer.out;
     bool unfinished = span->flags & RS_SPAN_UNFINISHED;
     fputs(",\"args\":{", out);
     size_t count = rs_write_json_attributes(out, span->attributes, unfinished ? ours : NULL);
+    if (span->flags & RS_SPAN_IS_TASK)
+        write_task_arguments(chrome, span, &count);
     if (unfinished)
         fprintf(out, "%s\"unfinished\":true", count ? "," : "");
     /* Viewers ignore these. They let a script rebuild the tree. */
@@ -79,39 +80,39 @@ static void write_arguments(const struct chrome *chrome, const struct rs_span *s
 static void open_span_event(struct chrome *chrome, char phase, const struct rs_span *span,
                             uint64_t time)
 {
-    bool is_task = span->flags & RS_SPAN_IS_TASK;
-    bool is_point = span->flags & RS_SPAN_IS_POINT;
     struct rs_slice name = rs_attributes_text(span->attributes, "name");
     struct rs_slice colour = rs_attributes_text(span->attributes, "cname");
     if (!name.size)
-        name = rs_string(chrome->recording, span->name);
-    open_event(chrome, phase, name, span->thread->process, (uint32_t)span->thread->tid);
-    write_moment(chrome, is_task ? "task" : is_point ? "point" : "span", time);
+        name = rs_string(chrome->writer.recording, span->name);
+    rs_chrome_open_event(&chrome->writer, phase, name, span->thread->process,
+                         (uint32_t)span->thread->tid);
+    rs_chrome_write_moment(&chrome->writer, rs_span_kind(span->flags), time);
     if (colour.size) {
-        fputs(",\"cname\":", chrome->out);
-        rs_write_json(chrome->out, colour);
+        fputs(",\"cname\":", chrome->writer.out);
+        rs_write_json(chrome->writer.out, colour);
     }
     if (phase == 'b' || phase == 'e')
-        fprintf(chrome->out, ",\"id\":\"0x%zx%013" PRIx64 "\"", span->thread->process->index + 1,
-                span->id);
+        fprintf(chrome->writer.out, ",\"id\":\"0x%zx%013" PRIx64 "\"",
+                span->thread->process->index + 1, span->id);
 }
 
 static void visit_span(void *context, const struct rs_span *span)
 {
     struct chrome *chrome = context;
     track_of(chrome, span->thread)->has_spans = true;
+    rs_chrome_arrows_see(&chrome->arrows, span);
     if (span->flags & RS_SPAN_IS_POINT) {
         open_span_event(chrome, 'i', span, span->start);
-        fputs(",\"s\":\"t\"", chrome->out);
+        fputs(",\"s\":\"t\"", chrome->writer.out);
         write_arguments(chrome, span);
     } else if (span->flags & RS_SPAN_OVERLAPS) {
         open_span_event(chrome, 'b', span, span->start);
         write_arguments(chrome, span);
         open_span_event(chrome, 'e', span, span->start + span->duration);
-        fputc('}', chrome->out);
+        fputc('}', chrome->writer.out);
     } else {
         open_span_event(chrome, 'X', span, span->start);
-        write_time(chrome->out, "dur", span->duration);
+        rs_chrome_write_duration(&chrome->writer, span->duration);
         write_arguments(chrome, span);
     }
 }
@@ -123,12 +124,12 @@ static void visit_counter(void *context, const struct rs_counter *counter)
     if (!isfinite(counter->value))
         return;
     track_of(chrome, counter->thread)->has_spans = true;
-    open_event(chrome, 'C', rs_string(chrome->recording, counter->name), counter->thread->process,
-               (uint32_t)counter->thread->tid);
-    write_moment(chrome, "counter", counter->time);
-    fputs(",\"args\":{\"value\":", chrome->out);
-    rs_write_json_double(chrome->out, counter->value);
-    fputs("}}", chrome->out);
+    rs_chrome_open_event(&chrome->writer, 'C', rs_string(chrome->writer.recording, counter->name),
+                         counter->thread->process, (uint32_t)counter->thread->tid);
+    rs_chrome_write_moment(&chrome->writer, "counter", counter->time);
+    fputs(",\"args\":{\"value\":", chrome->writer.out);
+    rs_write_json_double(chrome->writer.out, counter->value);
+    fputs("}}", chrome->writer.out);
 }
 
 /* Callers first: a viewer nests slices that start and end together in the order given. */
@@ -138,11 +139,13 @@ static void close_frames(struct chrome *chrome, const struct rs_thread_record *t
     struct stack_track *track = track_of(chrome, thread);
     for (size_t i = kept; i < track->open.count; i++) {
         const struct open_frame *frame = &track->open.items[i];
-        open_event(chrome, 'X', rs_frame_label(chrome->recording, frame->function, &chrome->label),
-                   thread->process, (uint32_t)thread->tid + STACK_TRACK_OFFSET);
-        write_moment(chrome, "python", frame->start);
-        write_time(chrome->out, "dur", time - RS_MIN(time, frame->start));
-        fputc('}', chrome->out);
+        rs_chrome_open_event(
+            &chrome->writer, 'X',
+            rs_frame_label(chrome->writer.recording, frame->function, &chrome->label),
+            thread->process, (uint32_t)thread->tid + STACK_TRACK_OFFSET);
+        rs_chrome_write_moment(&chrome->writer, "python", frame->start);
+        rs_chrome_write_duration(&chrome->writer, time - RS_MIN(time, frame->start));
+        fputc('}', chrome->writer.out);
     }
     track->open.count = RS_MIN(kept, track->open.count);
 }
@@ -155,9 +158,10 @@ static void visit_sample(void *context, const struct rs_sample *sample)
         close_frames(chrome, sample->thread, 0, track->time + track->weight);
     if (sample->stack != track->stack || track->open.count == 0) {
         chrome->frames.count = 0;
-        rs_stack_unfold(chrome->recording, sample->stack, &chrome->frames);
+        rs_stack_unfold(chrome->writer.recording, sample->stack, &chrome->frames);
         for (size_t depth = 0; depth < chrome->frames.count; depth++) {
-            uint32_t function = rs_frame_function(chrome->recording, chrome->frames.items[depth]);
+            uint32_t function =
+                rs_frame_function(chrome->writer.recording, chrome->frames.items[depth]);
             if (depth < track->open.count && track->open.items[depth].function == function)
                 continue;
             close_frames(chrome, sample->thread, depth, sample->time);
@@ -174,23 +178,32 @@ static void visit_sample(void *context, const struct rs_sample *sample)
 static void write_name(struct chrome *chrome, const char *what, const struct rs_process *process,
                        uint32_t track, const char *name)
 {
-    open_event(chrome, 'M', rs_slice_of(what), process, track);
-    fputs(",\"args\":{\"name\":", chrome->out);
-    rs_write_json(chrome->out, rs_slice_of(name));
-    fputs("}}", chrome->out);
+    rs_chrome_open_event(&chrome->writer, 'M', rs_slice_of(what), process, track);
+    fputs(",\"args\":{\"name\":", chrome->writer.out);
+    rs_write_json(chrome->writer.out, rs_slice_of(name));
+    fputs("}}", chrome->writer.out);
+}
+
+/* A worker's children come just after it. */
+static void write_sort_index(struct chrome *chrome, const struct rs_process *process)
+{
+    rs_chrome_open_event(&chrome->writer, 'M', rs_slice_of("process_sort_index"), process, 0);
+    fprintf(chrome->writer.out, ",\"args\":{\"sort_index\":%zu}}",
+            2 * rs_process_family(process)->index + (process->worker != NULL));
 }
 
 static void finish_tracks(struct chrome *chrome)
 {
-    RS_AUTO_FREE bool *named = rs_alloc(chrome->recording->processes.count, sizeof *named);
+    RS_AUTO_FREE bool *named = rs_alloc(chrome->writer.recording->processes.count, sizeof *named);
     for (size_t i = 0; i < chrome->tracks.count; i++) {
-        const struct rs_thread_record *thread = chrome->recording->threads.items[i];
+        const struct rs_thread_record *thread = chrome->writer.recording->threads.items[i];
         const struct rs_process *process = thread->process;
         struct stack_track *track = &chrome->tracks.items[i];
         close_frames(chrome, thread, 0, track->time + track->weight);
         free(track->open.items);
         if ((track->has_spans || track->has_stacks) && !named[process->index]) {
             write_name(chrome, "process_name", process, 0, process->label);
+            write_sort_index(chrome, process);
             named[process->index] = true;
         }
         if (track->has_spans)
@@ -206,10 +219,14 @@ static void finish_tracks(struct chrome *chrome)
 bool rs_export_chrome(struct rs_recording *recording, const struct rs_filter *filter, FILE *out,
                       struct rs_error *error)
 {
-    struct chrome chrome = {.recording = recording, .out = out};
+    struct chrome chrome = {.writer = {recording, out}};
     struct rs_visitor visitor = {&chrome, visit_span, visit_sample, visit_counter};
     fputs("{\"traceEvents\":[", out);
-    bool done = rs_recording_scan(recording, filter, &visitor, error);
+    bool done = rs_task_graph_build(&chrome.graph, recording, true, error);
+    rs_chrome_arrows_prepare(&chrome.arrows, &chrome.graph);
+    done = done && rs_recording_scan(recording, filter, &visitor, error);
+    rs_chrome_arrows_finish(&chrome.arrows, &chrome.graph, &chrome.writer);
+    rs_task_graph_free(&chrome.graph);
     finish_tracks(&chrome);
     fprintf(out, "\n],\"otherData\":{\"start_unix_ns\":\"%" PRIu64 "\"}}\n", recording->start);
     free(chrome.tracks.items);

@@ -65,16 +65,6 @@ void rs_put_user_name(struct rs_buffer *out, struct rs_slice ray_name)
         put_file_safe(out, last_part(ray_name));
 }
 
-static struct rs_slice task_name(const struct rs_recording *recording, uint32_t scope)
-{
-    for (; scope; scope = rs_stack_get(recording, scope).parent) {
-        struct rs_frame frame = rs_frame_get(recording, rs_stack_get(recording, scope).frame);
-        if (frame.kind == RS_TASK_FRAME)
-            return rs_string(recording, frame.name);
-    }
-    return (struct rs_slice){"", 0};
-}
-
 /* 0 for a sample that belongs in no file, such as that of a worker between two tasks. */
 static uint32_t stem_of(struct files *files, const struct rs_sample *sample)
 {
@@ -83,7 +73,7 @@ static uint32_t stem_of(struct files *files, const struct rs_sample *sample)
         return rs_intern_add(&files->stems, rs_slice_of("pyspy_driver"));
     struct rs_slice name = rs_process_text(process, "actor_class");
     if (!name.size)
-        name = task_name(files->recording, sample->scope);
+        name = rs_string(files->recording, rs_scope_task(files->recording, sample->scope));
     if (!name.size)
         return 0;
     RS_AUTO_BUFFER struct rs_buffer stem = {0};

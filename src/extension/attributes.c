@@ -2,14 +2,6 @@
 
 #include "extension/names.h"
 
-static bool swallow_exception(void)
-{
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
-        return false;
-    PyErr_Clear();
-    return true;
-}
-
 /* Also takes NumPy's scalars. False, perhaps with an exception set, for anything else. */
 static bool as_number(PyObject *object, struct rs_value *value_ret)
 {
@@ -33,24 +25,42 @@ static bool as_number(PyObject *object, struct rs_value *value_ret)
 static PyObject *as_text(PyObject *object)
 {
     PyObject *text = PyUnicode_Check(object) ? Py_NewRef(object) : PyObject_Str(object);
-    if (text || !swallow_exception())
+    if (text || !rs_swallow_exception())
         return text;
     return PyUnicode_FromFormat("<unprintable %s>", Py_TYPE(object)->tp_name);
+}
+
+/* Cut first: Python would keep the UTF-8 of a whole large string for as long as that lives. */
+static struct rs_value text_value(PyObject *text, PyObject **head_ret, PyObject **holder_ret)
+{
+    if (PyUnicode_GET_LENGTH(text) > RS_MAX_TEXT &&
+        !(*head_ret = PyUnicode_Substring(text, 0, RS_MAX_TEXT + 1)))
+        PyErr_Clear();
+    return rs_text_value(rs_utf8_of(*head_ret ? *head_ret : text, holder_ret));
+}
+
+void rs_record_text(uint64_t span, struct rs_name *key, PyObject *text)
+{
+    RS_AUTO_OBJECT PyObject *head = NULL;
+    RS_AUTO_OBJECT PyObject *holder = NULL;
+    if (text && PyUnicode_Check(text))
+        rs_record_value(span, key, text_value(text, &head, &holder));
 }
 
 bool rs_record_attribute(uint64_t span, PyObject *key, PyObject *object)
 {
     RS_AUTO_OBJECT PyObject *text = NULL;
+    RS_AUTO_OBJECT PyObject *head = NULL;
     RS_AUTO_OBJECT PyObject *holder = NULL;
     struct rs_value value;
     if (PyUnicode_Check(object) || !as_number(object, &value)) {
-        if (!swallow_exception() || !(text = as_text(object)))
+        if (!rs_swallow_exception() || !(text = as_text(object)))
             return false;
-        value = rs_text_value(rs_utf8_of(text, &holder));
+        value = text_value(text, &head, &holder);
     }
     RS_AUTO_OBJECT PyObject *name = as_text(key);
     if (name)
-        rayscope_internal_attribute(span, rs_name_of(name), &value);
+        rs_record_value(span, rs_name_of(name), value);
     return name != NULL;
 }
 
@@ -71,7 +81,7 @@ bool rs_record_attributes(uint64_t span, PyObject *dict)
 static bool record_named(uint64_t span, const char *key, PyObject *value)
 {
     RS_AUTO_OBJECT PyObject *name = value ? PyUnicode_InternFromString(key) : NULL;
-    return name ? rs_record_attribute(span, name, value) : swallow_exception();
+    return name ? rs_record_attribute(span, name, value) : rs_swallow_exception();
 }
 
 /* One line for each frame. Python's own formatter would read source files. */
@@ -99,6 +109,9 @@ static PyObject *format_traceback(PyObject *traceback)
 
 bool rs_record_exception(uint64_t span, PyObject *type, PyObject *value, PyObject *traceback)
 {
+    if (!span)
+        return true;
+    rs_recorder.write(&(struct rs_event){.type = RS_EVENT_FAILURE, .span = span}, NULL);
     RS_AUTO_OBJECT PyObject *type_name = PyObject_GetAttrString(type, "__qualname__");
     if (!record_named(span, "type", type_name))
         return false;
@@ -109,6 +122,26 @@ bool rs_record_exception(uint64_t span, PyObject *type, PyObject *value, PyObjec
     if (frames && type_name && message)
         PyUnicode_AppendAndDel(&frames, PyUnicode_FromFormat("%S: %U", type_name, message));
     return record_named(span, "traceback", frames);
+}
+
+bool rs_record_exception_object(uint64_t span, PyObject *exception)
+{
+    RS_AUTO_OBJECT PyObject *traceback =
+        PyExceptionInstance_Check(exception) ? PyException_GetTraceback(exception) : NULL;
+    return rs_record_exception(span, (PyObject *)Py_TYPE(exception), exception,
+                               traceback ? traceback : Py_None);
+}
+
+void rs_record_raised(uint64_t span)
+{
+    if (!span)
+        return;
+    struct rs_raised raised = rs_raised_fetch();
+    PyErr_NormalizeException(&raised.type, &raised.value, &raised.traceback);
+    if (raised.type && raised.value)
+        rs_record_exception(span, raised.type, raised.value,
+                            raised.traceback ? raised.traceback : Py_None);
+    rs_raised_restore(raised);
 }
 
 PyObject *rs_attributes_as_dict(PyObject *attributes)

@@ -6,8 +6,14 @@
 
 bool rs_record_attribute(uint64_t span, PyObject *key, PyObject *value);
 bool rs_record_attributes(uint64_t span, PyObject *dict);
-/* As `type`, `value` and `traceback`. */
+/* Does nothing unless `text` is a str. */
+void rs_record_text(uint64_t span, struct rs_name *key, PyObject *text);
+
+/* These mark the span as failed, and give it `type`, `value` and `traceback`. */
 bool rs_record_exception(uint64_t span, PyObject *type, PyObject *value, PyObject *traceback);
+bool rs_record_exception_object(uint64_t span, PyObject *exception);
+/* For the exception that is set, which stays so. */
+void rs_record_raised(uint64_t span);
 
 /* A new reference to a dict of what the user passed as attributes: None gives None. */
 PyObject *rs_attributes_as_dict(PyObject *attributes);

@@ -1,10 +1,9 @@
 /* rayscope._recorder: the module itself, and joining, flushing and leaving a recording. */
 #include "extension/attributes.h"
+#include "extension/hooks.h"
 #include "extension/scope.h"
 #include "extension/span.h"
 #include "extension/traced.h"
-
-#define FLUSH_TIMEOUT_NS (10 * RS_SECOND)
 
 static PyObject *flush_callback;
 
@@ -15,7 +14,7 @@ static PyObject *attach(PyObject *module, PyObject *arguments)
     unsigned flags;
     if (!PyArg_ParseTuple(arguments, "O&I", PyUnicode_FSConverter, &directory, &flags))
         return NULL;
-    errno = rayscope_internal_attach(PyBytes_AS_STRING(directory), flags);
+    errno = rs_recorder.attach(PyBytes_AS_STRING(directory), flags);
     return errno ? PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, directory)
                  : Py_NewRef(Py_None);
 }
@@ -24,7 +23,7 @@ static PyObject *detach(PyObject *module, PyObject *unused)
 {
     (void)module;
     (void)unused;
-    rayscope_internal_detach();
+    rs_recorder.detach();
     Py_RETURN_NONE;
 }
 
@@ -34,7 +33,7 @@ static PyObject *set_flags(PyObject *module, PyObject *arguments)
     unsigned flags;
     if (!PyArg_ParseTuple(arguments, "I", &flags))
         return NULL;
-    rayscope_internal_set_flags(flags);
+    rs_recorder.set_flags(flags);
     Py_RETURN_NONE;
 }
 
@@ -42,19 +41,20 @@ static PyObject *is_recording(PyObject *module, PyObject *unused)
 {
     (void)module;
     (void)unused;
-    return PyBool_FromLong(rayscope_internal_control() != NULL);
+    return PyBool_FromLong(rs_recorder.control() != NULL);
 }
 
 static PyObject *settings(PyObject *module, PyObject *unused)
 {
     (void)module;
     (void)unused;
-    const struct rs_control *control = rayscope_internal_control();
+    const struct rs_control *control = rs_recorder.control();
     if (!control)
         Py_RETURN_NONE;
     const struct rs_settings *shared = &control->settings;
-    return Py_BuildValue("sNiii", shared->id, PyUnicode_DecodeFSDefault(shared->output),
-                         shared->rate, shared->cpu_nodes, shared->gpu_nodes);
+    return Py_BuildValue("sNiiiK", shared->id, PyUnicode_DecodeFSDefault(shared->output),
+                         shared->rate, shared->cpu_nodes, shared->gpu_nodes,
+                         (unsigned long long)shared->max_size);
 }
 
 static PyObject *describe(PyObject *module, PyObject *arguments)
@@ -63,17 +63,6 @@ static PyObject *describe(PyObject *module, PyObject *arguments)
     PyObject *dict;
     if (!PyArg_ParseTuple(arguments, "O!", &PyDict_Type, &dict) || !rs_record_attributes(0, dict))
         return NULL;
-    Py_RETURN_NONE;
-}
-
-static PyObject *follow_tasks(PyObject *module, PyObject *arguments)
-{
-    (void)module;
-    PyObject *variable;
-    PyObject *spans;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &PyContextVar_Type, &variable, &PyDict_Type, &spans))
-        return NULL;
-    rs_scope_follow_tasks(variable, spans);
     Py_RETURN_NONE;
 }
 
@@ -94,7 +83,7 @@ static PyObject *flush(PyObject *module, PyObject *unused)
     (void)module;
     (void)unused;
     static bool warned;
-    struct rs_control *control = rayscope_internal_control();
+    struct rs_control *control = rs_recorder.control();
     if (!control) {
         if (warned)
             Py_RETURN_NONE;
@@ -107,7 +96,7 @@ static PyObject *flush(PyObject *module, PyObject *unused)
     if (callback && !result)
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    bool flushed = rs_control_flush(control, FLUSH_TIMEOUT_NS) || control->closed;
+    bool flushed = rs_control_flush(control, RS_FLUSH_TIMEOUT_NS) || control->closed;
     PyEval_RestoreThread(thread);
     /* Not a warning, which the program may have made an error: the fault is ours. */
     if (!flushed)
@@ -126,7 +115,6 @@ static PyMethodDef functions[] = {
     {"is_recording", is_recording, METH_NOARGS, NULL},
     {"settings", settings, METH_NOARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
-    {"follow_tasks", follow_tasks, METH_VARARGS, NULL},
     {"on_flush", on_flush, METH_O, NULL},
     {0},
 };
@@ -142,9 +130,10 @@ PyMODINIT_FUNC PyInit__recorder(void);
 
 PyMODINIT_FUNC PyInit__recorder(void)
 {
+    rs_recorder_find();
     RS_AUTO_OBJECT PyObject *module = PyModule_Create(&definition);
-    if (!module || !rs_scope_initialise() || !rs_span_add_to_module(module) ||
-        !rs_traced_add_to_module(module) ||
+    if (!module || !rs_scope_add_to_module(module) || !rs_hooks_add_to_module(module) ||
+        !rs_span_add_to_module(module) || !rs_traced_add_to_module(module) ||
         PyModule_AddStringConstant(module, "VERSION", RAYSCOPE_VERSION) != 0 ||
         PyModule_AddIntConstant(module, "SAMPLED", RS_PROCESS_SAMPLED) != 0 ||
         PyModule_AddIntConstant(module, "WORKER", RS_PROCESS_WORKER) != 0 ||

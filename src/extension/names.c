@@ -31,6 +31,6 @@ struct rs_name *rs_name_load(struct rs_cached_name *entry, PyObject *string)
     Py_XSETREF(entry->string, held);
     Py_XSETREF(entry->encoded, encoded);
     entry->name.text = text;
-    atomic_store_explicit(&entry->name.interned, 0, memory_order_relaxed);
+    atomic_store_explicit(&entry->name.id, 0, memory_order_relaxed);
     return &entry->name;
 }

@@ -1,5 +1,13 @@
 #include "extension/python.h"
 
+bool rs_swallow_exception(void)
+{
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return false;
+    PyErr_Clear();
+    return true;
+}
+
 static bool parse_keyword(const struct rs_signature *signature, PyObject *keyword, PyObject *value,
                           PyObject **values)
 {

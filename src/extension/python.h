@@ -19,6 +19,27 @@ static inline void rs_object_guard(PyObject **object)
 
 #define RS_AUTO_OBJECT __attribute__((cleanup(rs_object_guard)))
 
+/* An exception that is put aside while we run code of our own. */
+struct rs_raised {
+    PyObject *type, *value, *traceback;
+};
+
+static inline struct rs_raised rs_raised_fetch(void)
+{
+    struct rs_raised raised;
+    PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
+    return raised;
+}
+
+/* In place of any that has been set since. */
+static inline void rs_raised_restore(struct rs_raised raised)
+{
+    PyErr_Restore(raised.type, raised.value, raised.traceback);
+}
+
+/* Clears the exception that is set. False if it is no Exception, as Ctrl-C is: that one stays. */
+bool rs_swallow_exception(void);
+
 struct rs_signature {
     const char *function;
     Py_ssize_t required;

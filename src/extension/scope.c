@@ -2,42 +2,95 @@
 
 struct rs_plain_context rs_plain_context;
 
-/* Its value is the bytes of a `struct lineage`. */
+/* Its value is the bytes of a `struct rs_lineage`. */
 static PyObject *current_span;
-static PyObject *task_variable, *task_spans;
 static PyObject *asyncio_name, *running_loop_getter;
 
-struct lineage {
-    uint64_t parent, task;
-};
+/* What the variable holds until the thread next changes its context, for C that lacks the GIL. */
+static _Thread_local struct {
+    uint64_t context_version;
+    struct rs_lineage lineage;
+} last_seen;
 
-bool rs_scope_initialise(void)
+static struct rs_lineage lineage_in(PyObject *value)
 {
-    current_span = PyContextVar_New("rayscope_span", NULL);
-    asyncio_name = PyUnicode_InternFromString("_asyncio");
-    return current_span && asyncio_name;
+    struct rs_lineage lineage = {0};
+    if (value && PyBytes_Check(value) && PyBytes_GET_SIZE(value) == sizeof lineage)
+        memcpy(&lineage, PyBytes_AS_STRING(value), sizeof lineage);
+    return lineage;
 }
 
-void rs_scope_follow_tasks(PyObject *variable, PyObject *spans)
+static PyObject *value_for(struct rs_lineage lineage)
 {
-    Py_XSETREF(task_variable, Py_NewRef(variable));
-    Py_XSETREF(task_spans, Py_NewRef(spans));
+    return PyBytes_FromStringAndSize((const char *)&lineage, sizeof lineage);
+}
+
+static void remember(struct rs_lineage lineage)
+{
+    last_seen.context_version = PyThreadState_Get()->context_ver;
+    last_seen.lineage = lineage;
+}
+
+struct rs_lineage rs_context_lineage(void)
+{
+    RS_AUTO_OBJECT PyObject *value = NULL;
+    PyContextVar_Get(current_span, NULL, &value);
+    return lineage_in(value);
+}
+
+static struct rs_lineage lineage_for_c(void)
+{
+    const PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+    if (thread && thread->context && thread == _PyThreadState_UncheckedGet())
+        return rs_context_lineage();
+    bool is_fresh = thread && thread->context_ver == last_seen.context_version;
+    return is_fresh ? last_seen.lineage : (struct rs_lineage){0};
+}
+
+/* Returns the token, or NULL. */
+static PyObject *set_variable(struct rs_lineage lineage)
+{
+    RS_AUTO_OBJECT PyObject *value = value_for(lineage);
+    PyObject *token = value ? PyContextVar_Set(current_span, value) : NULL;
+    PyErr_Clear();
+    remember(lineage);
     rs_plain_context.generation = 0;
+    /* Only from now on, so that C pays nothing in a program without coroutines. */
+    rs_recorder.set_lineage_finder(lineage_for_c);
+    return token;
+}
+
+void rs_context_set_lineage(struct rs_lineage lineage)
+{
+    struct rs_raised raised = rs_raised_fetch();
+    Py_XDECREF(set_variable(lineage));
+    rs_raised_restore(raised);
 }
 
 /* From `threading`'s own table. Its functions would run Python, and register foreign threads. */
-static void name_thread(const PyThreadState *thread)
+static void send_thread_name(void)
 {
     PyObject *threading = PyDict_GetItemString(PyImport_GetModuleDict(), "threading");
     RS_AUTO_OBJECT PyObject *active =
         threading ? PyObject_GetAttrString(threading, "_active") : NULL;
-    RS_AUTO_OBJECT PyObject *key = active ? PyLong_FromUnsignedLong(thread->thread_id) : NULL;
+    RS_AUTO_OBJECT PyObject *key =
+        active ? PyLong_FromUnsignedLong(PyThreadState_Get()->thread_id) : NULL;
     RS_AUTO_OBJECT PyObject *object = key ? PyObject_GetItem(active, key) : NULL;
     RS_AUTO_OBJECT PyObject *name = object ? PyObject_GetAttrString(object, "_name") : NULL;
     RS_AUTO_OBJECT PyObject *holder = NULL;
     if (name && PyUnicode_Check(name))
-        rayscope_internal_name_thread(rs_utf8_of(name, &holder));
+        rs_recorder.write(
+            &(struct rs_event){.type = RS_EVENT_THREAD, .text = rs_utf8_of(name, &holder)}, NULL);
     PyErr_Clear();
+}
+
+void rs_scope_name_thread(void)
+{
+    static _Thread_local uint32_t named_generation;
+    uint32_t generation = rs_recorder_generation();
+    if (named_generation != generation)
+        send_thread_name();
+    named_generation = generation;
 }
 
 static bool loop_is_running(void)
@@ -48,67 +101,63 @@ static bool loop_is_running(void)
     }
     RS_AUTO_OBJECT PyObject *loop =
         running_loop_getter ? PyObject_CallNoArgs(running_loop_getter) : NULL;
+    PyErr_Clear();
     return loop && loop != Py_None;
 }
 
-/* False if the context names no parent. */
-static bool find_lineage(struct lineage *lineage_ret)
+static bool is_in_coroutine(struct rs_lineage *lineage_ret)
 {
-    RS_AUTO_OBJECT PyObject *value = NULL;
-    PyContextVar_Get(current_span, NULL, &value);
-    if (value && PyBytes_Check(value) && PyBytes_GET_SIZE(value) == sizeof *lineage_ret) {
-        memcpy(lineage_ret, PyBytes_AS_STRING(value), sizeof *lineage_ret);
+    if (rs_context_is_plain())
+        return false;
+    rs_scope_name_thread();
+    *lineage_ret = rs_context_lineage();
+    if (lineage_ret->parent || loop_is_running())
         return true;
-    }
-    RS_AUTO_OBJECT PyObject *task = NULL;
-    if (task_variable)
-        PyContextVar_Get(task_variable, NULL, &task);
-    PyObject *span = task && task != Py_None ? PyDict_GetItem(task_spans, task) : NULL;
-    if (span)
-        lineage_ret->parent = lineage_ret->task = PyLong_AsUnsignedLongLongMask(span);
-    return span != NULL;
+    const PyThreadState *thread = PyThreadState_Get();
+    rs_plain_context =
+        (struct rs_plain_context){thread->id, thread->context_ver, rs_recorder_generation()};
+    return false;
 }
 
-struct rs_scope rs_scope_begin_with(PyObject *name, uint8_t flags)
+struct rs_scope rs_scope_begin_with(PyObject *name, struct rs_name *fixed_name, uint8_t flags)
 {
-    static _Thread_local uint32_t named_generation;
-    const PyThreadState *thread = PyThreadState_Get();
-    uint32_t generation = rs_recorder_generation();
-    if (!generation)
-        return (struct rs_scope){0};
-    if (named_generation != generation)
-        name_thread(thread);
-    named_generation = generation;
-
-    struct lineage lineage = {0};
-    bool is_task = flags & RS_BEGIN_TASK;
-    bool in_context = !is_task && (find_lineage(&lineage) || loop_is_running());
-    PyErr_Clear();
-    if (!in_context && !is_task)
-        rs_plain_context = (struct rs_plain_context){thread->id, thread->context_ver, generation};
-    if (in_context)
-        flags |= RS_BEGIN_ASYNC;
     struct rs_scope scope = {0};
-    scope.span =
-        rayscope_internal_begin_with(rs_name_of(name), flags, lineage.parent, lineage.task);
-    if (in_context && scope.span && !(flags & RS_BEGIN_POINT)) {
-        lineage.parent = scope.span;
-        RS_AUTO_OBJECT PyObject *value =
-            PyBytes_FromStringAndSize((const char *)&lineage, sizeof lineage);
-        scope.token = value ? PyContextVar_Set(current_span, value) : NULL;
-        PyErr_Clear();
-    }
+    struct rs_lineage lineage = {0};
+    if (!rs_recorder_generation())
+        return scope;
+    if (is_in_coroutine(&lineage))
+        flags = (uint8_t)((flags & ~RS_BEGIN_GENERATOR) | RS_BEGIN_ASYNC);
+    scope.span = rs_record_begin(name ? rs_name_of(name) : fixed_name, flags, lineage);
+    if (flags & RS_BEGIN_ASYNC && scope.span && !(flags & RS_BEGIN_POINT))
+        scope.token = set_variable((struct rs_lineage){scope.span, lineage.task});
     return scope;
 }
 
 void rs_scope_restore(PyObject *token)
 {
-    PyObject *type;
-    PyObject *value;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
+    struct rs_raised raised = rs_raised_fetch();
     /* Fails, harmlessly, for a span that ends in another context than it began in. */
     PyContextVar_Reset(current_span, token);
     Py_DECREF(token);
-    PyErr_Restore(type, value, traceback);
+    remember(rs_context_lineage());
+    rs_plain_context.generation = 0;
+    rs_raised_restore(raised);
+}
+
+static PyObject *swap_parent(PyObject *module, PyObject *value)
+{
+    (void)module;
+    struct rs_lineage earlier = rs_context_lineage();
+    struct rs_lineage wanted = lineage_in(value);
+    if (value != Py_None && wanted.parent != earlier.parent)
+        rs_context_set_lineage(wanted);
+    return value_for(earlier);
+}
+
+bool rs_scope_add_to_module(PyObject *module)
+{
+    static PyMethodDef functions[] = {{"swap_parent", swap_parent, METH_O, NULL}, {0}};
+    current_span = PyContextVar_New("rayscope_span", NULL);
+    asyncio_name = PyUnicode_InternFromString("_asyncio");
+    return current_span && asyncio_name && PyModule_AddFunctions(module, functions) == 0;
 }

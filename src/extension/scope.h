@@ -17,29 +17,40 @@ extern struct rs_plain_context {
     uint32_t generation;
 } rs_plain_context;
 
-struct rs_scope rs_scope_begin_with(PyObject *name, uint8_t flags);
+static inline bool rs_context_is_plain(void)
+{
+    const PyThreadState *thread = PyThreadState_Get();
+    return thread->id == rs_plain_context.thread_id &&
+           thread->context_ver == rs_plain_context.context_version &&
+           rs_recorder_generation() == rs_plain_context.generation;
+}
+
+/* Gives the thread its Python name, once for each recording. Call it before rs_name_of(). */
+void rs_scope_name_thread(void);
+
+/* The name is either a str, or else `fixed_name`. `flags` are rs_begin_flag. */
+struct rs_scope rs_scope_begin_with(PyObject *name, struct rs_name *fixed_name, uint8_t flags);
 void rs_scope_restore(PyObject *token);
 
 static inline struct rs_scope rs_scope_begin(PyObject *name)
 {
-    const PyThreadState *thread = PyThreadState_Get();
-    if (RS_UNLIKELY(thread->id != rs_plain_context.thread_id ||
-                    thread->context_ver != rs_plain_context.context_version ||
-                    rs_recorder_generation() != rs_plain_context.generation))
-        return rs_scope_begin_with(name, 0);
-    return (struct rs_scope){rayscope_internal_begin(rs_name_of(name)), NULL};
+    if (RS_UNLIKELY(!rs_context_is_plain()))
+        return rs_scope_begin_with(name, NULL, 0);
+    return (struct rs_scope){rs_recorder.begin(rs_name_of(name)), NULL};
 }
 
 /* Keeps any exception that is set. */
 static inline void rs_scope_end(struct rs_scope scope)
 {
     if (scope.span)
-        rayscope_internal_end(scope.span);
+        rs_recorder.end(scope.span);
     if (RS_UNLIKELY(scope.token))
         rs_scope_restore(scope.token);
 }
 
-/* Lets a coroutine find its task: `spans` maps the variable's values to span ids. */
-void rs_scope_follow_tasks(PyObject *variable, PyObject *spans);
+/* The parent that the present context names, for itself and for the coroutines that it starts.
+ * Zeros are none. Setting it keeps any exception that is set. */
+struct rs_lineage rs_context_lineage(void);
+void rs_context_set_lineage(struct rs_lineage lineage);
 
-bool rs_scope_initialise(void);
+bool rs_scope_add_to_module(PyObject *module);

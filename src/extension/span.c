@@ -99,8 +99,8 @@ static inline PyObject *span_enter(PyObject *self, PyObject *unused)
         return Py_NewRef(self);
     if (RS_UNLIKELY(span->scope.span) && !set_aside(span))
         return NULL;
-    span->scope =
-        span->flags ? rs_scope_begin_with(span->name, span->flags) : rs_scope_begin(span->name);
+    span->scope = span->flags ? rs_scope_begin_with(span->name, NULL, span->flags)
+                              : rs_scope_begin(span->name);
     if (span->attributes && span->scope.span &&
         !rs_record_attributes(span->scope.span, span->attributes)) {
         span_end(span);
@@ -203,12 +203,6 @@ static PyObject *span_set_attribute(PyObject *self, PyObject *const *arguments, 
     Py_RETURN_NONE;
 }
 
-static PyObject *span_id(PyObject *self, void *unused)
-{
-    (void)unused;
-    return PyLong_FromUnsignedLongLong(((struct span *)self)->scope.span);
-}
-
 static PyMethodDef span_methods[] = {
     {"__enter__", span_enter, METH_NOARGS, NULL},
     {"__exit__", RS_METHOD(span_exit), METH_FASTCALL, NULL},
@@ -216,8 +210,6 @@ static PyMethodDef span_methods[] = {
      "set_attribute($self, key, value)\n--\n\nAdd an attribute, or replace the one with that key."},
     {0},
 };
-
-static PyGetSetDef span_properties[] = {{.name = "_id", .get = span_id}, {0}};
 
 static PyTypeObject span_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -229,7 +221,6 @@ static PyTypeObject span_type = {
     .tp_vectorcall_offset = offsetof(struct span, call),
     .tp_call = PyVectorcall_Call,
     .tp_methods = span_methods,
-    .tp_getset = span_properties,
 };
 
 /* Arguments are checked outside a recording too, so that recording never makes a program fail. */
@@ -283,15 +274,10 @@ static PyObject *module_profile(PyObject *module, PyObject *const *arguments, Py
     return make_span(values[0], values[1], true, 0);
 }
 
-static PyObject *module_task(PyObject *module, PyObject *arguments)
+static PyObject *module_ray_span(PyObject *module, PyObject *name)
 {
     (void)module;
-    PyObject *name;
-    PyObject *attributes;
-    int is_async;
-    if (!PyArg_ParseTuple(arguments, "OOp", &name, &attributes, &is_async))
-        return NULL;
-    return make_span(name, attributes, false, RS_BEGIN_TASK | (is_async ? RS_BEGIN_ASYNC : 0));
+    return make_span(name, NULL, false, RS_BEGIN_OF_RAY);
 }
 
 static PyObject *module_point(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
@@ -323,7 +309,7 @@ static PyObject *module_counter(PyObject *module, PyObject *const *arguments, Py
     if (value == -1 && PyErr_Occurred())
         return NULL;
     if (rs_recorder_generation())
-        rayscope_internal_counter(rs_name_of(values[0]), value);
+        rs_record_counter(rs_name_of(values[0]), value);
     Py_RETURN_NONE;
 }
 
@@ -337,7 +323,7 @@ static PyMethodDef functions[] = {
      "point(name, attributes=None)\n--\n\nRecord that something happened now."},
     {"counter", RS_METHOD(module_counter), METH_FASTCALL | METH_KEYWORDS,
      "counter(name, value)\n--\n\nRecord the present value of a number."},
-    {"task", module_task, METH_VARARGS, NULL},
+    {"ray_span", module_ray_span, METH_O, NULL},
     {0},
 };
 

@@ -2,125 +2,20 @@
 
 #include "extension/attributes.h"
 #include "extension/scope.h"
-
-struct traced {
-    PyObject_HEAD
-    vectorcallfunc call;
-    PyObject *function, *name;
-    /* A Python function that does the same. cloudpickle sends its code in our place. */
-    PyObject *twin;
-    PyObject *dict, *weak_references;
-};
-
-static void record_failure(uint64_t span)
-{
-    PyObject *type;
-    PyObject *value;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (type && value)
-        rs_record_exception(span, type, value, traceback ? traceback : Py_None);
-    PyErr_Restore(type, value, traceback);
-}
+#include "extension/wrapper.h"
 
 static PyObject *traced_call(PyObject *self, PyObject *const *arguments, size_t count,
                              PyObject *keywords)
 {
-    const struct traced *traced = (const struct traced *)self;
     struct rs_scope scope = {0};
     if (rs_recorder_generation())
-        scope = rs_scope_begin(traced->name);
-    PyObject *result = PyObject_Vectorcall(traced->function, arguments, count, keywords);
-    if (!result && scope.span)
-        record_failure(scope.span);
+        scope = rs_scope_begin(((struct rs_wrapper *)self)->context);
+    PyObject *result = rs_call_wrapped(self, arguments, count, keywords);
+    if (!result)
+        rs_record_raised(scope.span);
     rs_scope_end(scope);
     return result;
 }
-
-static PyObject *traced_bind(PyObject *self, PyObject *instance, PyObject *type)
-{
-    (void)type;
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
-/* What we lack, such as __code__, is the twin's. */
-static PyObject *traced_get_attribute(PyObject *self, PyObject *name)
-{
-    PyObject *value = PyObject_GenericGetAttr(self, name);
-    if (value || !PyErr_ExceptionMatches(PyExc_AttributeError))
-        return value;
-    PyErr_Clear();
-    return PyObject_GetAttr(((struct traced *)self)->twin, name);
-}
-
-static int traced_traverse(PyObject *self, visitproc visit, void *arg)
-{
-    Py_VISIT(((struct traced *)self)->function);
-    Py_VISIT(((struct traced *)self)->twin);
-    Py_VISIT(((struct traced *)self)->dict);
-    return 0;
-}
-
-static void traced_destroy(PyObject *self)
-{
-    struct traced *traced = (struct traced *)self;
-    PyObject_GC_UnTrack(self);
-    if (traced->weak_references)
-        PyObject_ClearWeakRefs(self);
-    Py_XDECREF(traced->function);
-    Py_XDECREF(traced->name);
-    Py_XDECREF(traced->twin);
-    Py_XDECREF(traced->dict);
-    PyObject_GC_Del(self);
-}
-
-static PyObject *traced_repr(PyObject *self)
-{
-    return PyUnicode_FromFormat("<traced %R>", ((struct traced *)self)->function);
-}
-
-/* By name, as functions are. */
-static PyObject *traced_reduce(PyObject *self, PyObject *unused)
-{
-    (void)unused;
-    return PyObject_GetAttrString(self, "__qualname__");
-}
-
-/* Ray, pydantic and others treat only functions as functions, and isinstance() asks this. */
-static PyObject *traced_class(PyObject *self, void *unused)
-{
-    (void)self;
-    (void)unused;
-    return Py_NewRef(&PyFunction_Type);
-}
-
-static PyMethodDef traced_methods[] = {{"__reduce__", traced_reduce, METH_NOARGS, NULL}, {0}};
-
-static PyGetSetDef traced_properties[] = {
-    {.name = "__class__", .get = traced_class},
-    {.name = "__dict__", .get = PyObject_GenericGetDict, .set = PyObject_GenericSetDict},
-    {0},
-};
-
-static PyTypeObject traced_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "rayscope._recorder.Traced",
-    .tp_basicsize = sizeof(struct traced),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
-                Py_TPFLAGS_METHOD_DESCRIPTOR,
-    .tp_dealloc = traced_destroy,
-    .tp_traverse = traced_traverse,
-    .tp_vectorcall_offset = offsetof(struct traced, call),
-    .tp_call = PyVectorcall_Call,
-    .tp_descr_get = traced_bind,
-    .tp_getattro = traced_get_attribute,
-    .tp_repr = traced_repr,
-    .tp_dictoffset = offsetof(struct traced, dict),
-    .tp_weaklistoffset = offsetof(struct traced, weak_references),
-    .tp_methods = traced_methods,
-    .tp_getset = traced_properties,
-};
 
 static PyObject *module_traced(PyObject *module, PyObject *arguments)
 {
@@ -130,18 +25,155 @@ static PyObject *module_traced(PyObject *module, PyObject *arguments)
     PyObject *twin;
     if (!PyArg_ParseTuple(arguments, "OUO", &function, &name, &twin))
         return NULL;
-    struct traced *traced = (struct traced *)PyType_GenericAlloc(&traced_type, 0);
-    if (traced) {
-        traced->call = traced_call;
-        traced->function = Py_NewRef(function);
-        traced->name = Py_NewRef(name);
-        traced->twin = Py_NewRef(twin);
+    return rs_wrapper_create(traced_call, function, name, twin);
+}
+
+/* Passes each step on to a generator. Its span lasts from the first step to the last, and is a
+ * parent only during them. */
+struct steps {
+    PyObject_HEAD
+    PyObject *generator;
+    /* NULL from the first step on. */
+    PyObject *name;
+    uint64_t span;
+    /* In a coroutine: what the context names as the parent while the generator runs. */
+    struct rs_lineage inner;
+};
+
+struct step {
+    uint64_t span;
+    struct rs_lineage outer;
+};
+
+static struct step enter_step(struct steps *steps)
+{
+    static struct rs_name step_name = RS_NAME("step");
+    struct step step = {0};
+    if (steps->name || steps->inner.parent)
+        step.outer = rs_context_lineage();
+    if (steps->name) {
+        struct rs_scope scope = rs_scope_begin_with(steps->name, NULL, RS_BEGIN_GENERATOR);
+        Py_CLEAR(steps->name);
+        steps->span = scope.span;
+        if (scope.token)
+            steps->inner = rs_context_lineage();
+        Py_XDECREF(scope.token);
+    } else if (steps->inner.parent) {
+        rs_context_set_lineage(steps->inner);
     }
-    return (PyObject *)traced;
+    if (steps->span && !steps->inner.parent)
+        step.span = rs_record_begin(&step_name, RS_BEGIN_STEP, (struct rs_lineage){steps->span, 0});
+    return step;
+}
+
+static void leave_step(struct steps *steps, struct step step, bool finished)
+{
+    rs_recorder.end(step.span);
+    if (steps->inner.parent) {
+        steps->inner = rs_context_lineage();
+        rs_context_set_lineage(step.outer);
+    }
+    if (!finished)
+        return;
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_StopIteration) &&
+        !PyErr_ExceptionMatches(PyExc_GeneratorExit))
+        rs_record_raised(steps->span);
+    rs_recorder.end(steps->span);
+    steps->span = steps->inner.parent = 0;
+}
+
+static PyObject *steps_next(PyObject *self)
+{
+    struct steps *steps = (struct steps *)self;
+    struct step step = enter_step(steps);
+    PyObject *item = Py_TYPE(steps->generator)->tp_iternext(steps->generator);
+    leave_step(steps, step, !item);
+    return item;
+}
+
+static PyObject *forward(PyObject *self, const char *name, PyObject *arguments, bool closes)
+{
+    struct steps *steps = (struct steps *)self;
+    RS_AUTO_OBJECT PyObject *method = PyObject_GetAttrString(steps->generator, name);
+    if (!method)
+        return NULL;
+    struct step step = enter_step(steps);
+    PyObject *result = PyObject_Call(method, arguments, NULL);
+    leave_step(steps, step, !result || closes);
+    return result;
+}
+
+static PyObject *steps_send(PyObject *self, PyObject *arguments)
+{
+    return forward(self, "send", arguments, false);
+}
+
+static PyObject *steps_throw(PyObject *self, PyObject *arguments)
+{
+    return forward(self, "throw", arguments, false);
+}
+
+static PyObject *steps_close(PyObject *self, PyObject *arguments)
+{
+    return forward(self, "close", arguments, true);
+}
+
+static int steps_traverse(PyObject *self, visitproc visit, void *arg)
+{
+    Py_VISIT(((struct steps *)self)->generator);
+    return 0;
+}
+
+static void steps_destroy(PyObject *self)
+{
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(((struct steps *)self)->generator);
+    Py_XDECREF(((struct steps *)self)->name);
+    PyObject_GC_Del(self);
+}
+
+static PyMethodDef steps_methods[] = {
+    {"send", steps_send, METH_VARARGS, NULL},
+    {"throw", steps_throw, METH_VARARGS, NULL},
+    {"close", steps_close, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyTypeObject steps_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "rayscope._recorder.Steps",
+    .tp_basicsize = sizeof(struct steps),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_dealloc = steps_destroy,
+    .tp_traverse = steps_traverse,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = steps_next,
+    .tp_methods = steps_methods,
+};
+
+static PyObject *module_steps(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *generator;
+    PyObject *name;
+    if (!PyArg_ParseTuple(arguments, "OU", &generator, &name))
+        return NULL;
+    if (!rs_recorder_generation() || !PyIter_Check(generator))
+        return Py_NewRef(generator);
+    struct steps *steps = (struct steps *)PyType_GenericAlloc(&steps_type, 0);
+    if (steps) {
+        steps->generator = Py_NewRef(generator);
+        steps->name = Py_NewRef(name);
+    }
+    return (PyObject *)steps;
 }
 
 bool rs_traced_add_to_module(PyObject *module)
 {
-    static PyMethodDef functions[] = {{"traced", module_traced, METH_VARARGS, NULL}, {0}};
-    return PyType_Ready(&traced_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
+    static PyMethodDef functions[] = {
+        {"traced", module_traced, METH_VARARGS, NULL},
+        {"steps", module_steps, METH_VARARGS, NULL},
+        {0},
+    };
+    return PyType_Ready(&steps_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
 }

@@ -1,5 +1,4 @@
-/* The callable that `trace` makes of a plain function: a span around each call, with no Python
- * frame of its own. */
+/* What `trace` makes of a plain function, and of a generator that is being run. */
 #pragma once
 
 #include "extension/python.h"

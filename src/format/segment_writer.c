@@ -22,9 +22,11 @@ struct rs_segment_writer {
     uint64_t series;
     unsigned number;
     size_t file_size;
+    uint64_t total_size;
     bool started;
     struct rs_rows tables[RS_TABLE_LIMIT];
-    struct rs_intern strings, frames, stacks, sealed_strings;
+    struct rs_intern strings, frames, stacks;
+    struct rs_intern sealed_strings, sealed_frames, sealed_stacks;
     ZSTD_CCtx *compressor;
     struct rs_buffer scratch, encoded;
 };
@@ -54,6 +56,13 @@ struct rs_segment_writer *rs_segment_writer_create(const char *directory, struct
     return writer;
 }
 
+static void retire(struct rs_intern *dictionary, struct rs_intern *sealed)
+{
+    rs_intern_free(sealed);
+    *sealed = *dictionary;
+    *dictionary = (struct rs_intern){0};
+}
+
 static void end_segment(struct rs_segment_writer *writer)
 {
     rs_close_guard(&writer->fd);
@@ -61,11 +70,9 @@ static void end_segment(struct rs_segment_writer *writer)
     writer->number++;
     writer->file_size = 0;
     writer->started = false;
-    rs_intern_free(&writer->sealed_strings);
-    writer->sealed_strings = writer->strings;
-    writer->strings = (struct rs_intern){0};
-    rs_intern_free(&writer->frames);
-    rs_intern_free(&writer->stacks);
+    retire(&writer->strings, &writer->sealed_strings);
+    retire(&writer->frames, &writer->sealed_frames);
+    retire(&writer->stacks, &writer->sealed_stacks);
 }
 
 void rs_segment_writer_destroy(struct rs_segment_writer *writer)
@@ -74,6 +81,8 @@ void rs_segment_writer_destroy(struct rs_segment_writer *writer)
         return;
     end_segment(writer);
     rs_intern_free(&writer->sealed_strings);
+    rs_intern_free(&writer->sealed_frames);
+    rs_intern_free(&writer->sealed_stacks);
     close(writer->directory_fd);
     for (int kind = RS_TABLE_STRINGS; kind < RS_TABLE_LIMIT; kind++)
         rs_rows_free(&writer->tables[kind]);
@@ -166,6 +175,20 @@ uint32_t rs_segment_stack(struct rs_segment_writer *writer, uint32_t parent, uin
     return id;
 }
 
+uint32_t rs_segment_carry_stack(struct rs_segment_writer *writer, uint32_t sealed_id)
+{
+    if (!sealed_id)
+        return 0;
+    struct rs_stack stack;
+    struct rs_frame frame;
+    memcpy(&stack, rs_intern_get(&writer->sealed_stacks, sealed_id).data, sizeof stack);
+    memcpy(&frame, rs_intern_get(&writer->sealed_frames, stack.frame).data, sizeof frame);
+    frame.name = rs_segment_carry_string(writer, frame.name);
+    frame.file = rs_segment_carry_string(writer, frame.file);
+    uint32_t parent = rs_segment_carry_stack(writer, stack.parent);
+    return rs_segment_stack(writer, parent, rs_segment_frame(writer, frame));
+}
+
 int rs_segment_store(struct rs_segment_writer *writer)
 {
     encode_tables(writer, RS_TABLE_LIMIT - 1);
@@ -183,6 +206,7 @@ int rs_segment_store(struct rs_segment_writer *writer)
     size_t written = rs_write_all(writer->fd, rs_buffer_slice(encoded));
     int cause = errno;
     writer->file_size += written;
+    writer->total_size += written;
     encoded->count -= written;
     memmove(encoded->items, encoded->items + written, encoded->count);
     return encoded->count ? cause : 0;
@@ -190,6 +214,7 @@ int rs_segment_store(struct rs_segment_writer *writer)
 
 int rs_segment_seal(struct rs_segment_writer *writer, uint64_t time)
 {
+    encode_tables(writer, RS_TABLE_LIMIT - 1);
     rs_segment_add_row(writer, RS_TABLE_SEAL)[RS_SEAL_TIME] = time;
     int cause = rs_segment_store(writer);
     if (cause == 0)
@@ -202,6 +227,11 @@ bool rs_segment_is_full(const struct rs_segment_writer *writer)
     size_t dictionaries =
         writer->strings.total_size + writer->frames.total_size + writer->stacks.total_size;
     return writer->file_size >= SEGMENT_BYTES || dictionaries >= DICTIONARY_BYTES;
+}
+
+uint64_t rs_segment_total_size(const struct rs_segment_writer *writer)
+{
+    return writer->total_size + writer->encoded.count;
 }
 
 size_t rs_segment_backlog(const struct rs_segment_writer *writer)

@@ -18,11 +18,12 @@ uint64_t rs_segment_bytes(struct rs_segment_writer *writer, enum rs_table_kind k
                           struct rs_slice bytes);
 
 uint32_t rs_segment_string(struct rs_segment_writer *writer, struct rs_slice text);
-/* The new id of a string of the segment that was sealed last. */
-uint32_t rs_segment_carry_string(struct rs_segment_writer *writer, uint32_t sealed_id);
 uint32_t rs_segment_frame(struct rs_segment_writer *writer, struct rs_frame frame);
 /* The stack that has `frame` on top of `parent`, where 0 is the empty stack. */
 uint32_t rs_segment_stack(struct rs_segment_writer *writer, uint32_t parent, uint32_t frame);
+/* The new id of a string, or a stack, of the segment that was sealed last. */
+uint32_t rs_segment_carry_string(struct rs_segment_writer *writer, uint32_t sealed_id);
+uint32_t rs_segment_carry_stack(struct rs_segment_writer *writer, uint32_t sealed_id);
 
 /* Writes all rows so far. Returns 0, or an errno value: then they are kept for the next try. */
 int rs_segment_store(struct rs_segment_writer *writer);
@@ -31,5 +32,7 @@ int rs_segment_seal(struct rs_segment_writer *writer, uint64_t time);
 
 /* Whether the file or the dictionaries have grown enough to start a new segment. */
 bool rs_segment_is_full(const struct rs_segment_writer *writer);
+/* Bytes of all segments so far, written or about to be. */
+uint64_t rs_segment_total_size(const struct rs_segment_writer *writer);
 /* Bytes that are encoded and not yet written. */
 size_t rs_segment_backlog(const struct rs_segment_writer *writer);

@@ -19,6 +19,7 @@ enum rs_table_kind {
     RS_TABLE_SAMPLES,
     RS_TABLE_COUNTERS,
     RS_TABLE_SEAL,
+    RS_TABLE_LINKS,
     RS_TABLE_LIMIT,
 };
 
@@ -68,6 +69,7 @@ enum {
 };
 enum { RS_COUNTER_PROCESS, RS_COUNTER_THREAD, RS_COUNTER_TIME, RS_COUNTER_NAME, RS_COUNTER_VALUE };
 enum { RS_SEAL_TIME };
+enum { RS_LINK_PROCESS, RS_LINK_SPAN, RS_LINK_TIME, RS_LINK_KIND, RS_LINK_KEY, RS_LINK_INDEX };
 
 enum rs_frame_kind { RS_PYTHON_FRAME, RS_TASK_FRAME, RS_SPAN_FRAME, RS_MARKER_FRAME };
 
@@ -80,6 +82,9 @@ enum rs_span_flag {
     /* Still open when written. Counts only if no later row replaces it. */
     RS_SPAN_PROVISIONAL = 16,
     RS_SPAN_REPLACES = 32,
+    /* Ray's own work, such as a phase of a task. */
+    RS_SPAN_OF_RAY = 64,
+    RS_SPAN_FAILED = 128,
 };
 
 enum rs_sample_state { RS_SAMPLE_ON_CPU = 1, RS_SAMPLE_HOLDS_GIL = 2 };

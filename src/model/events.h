@@ -1,7 +1,9 @@
 /* The events that every view reads. Names, stacks and scopes are ids in their recording. */
 #pragma once
 
+#include "base/link.h"
 #include "model/recording.h"
+#include "model/span_map.h"
 
 struct rs_span {
     const struct rs_thread_record *thread;
@@ -13,6 +15,29 @@ struct rs_span {
     uint64_t start, duration, self_time;
     /* Valid only during the visit. */
     struct rs_slice attributes;
+};
+
+static inline struct rs_span_key rs_key_of(const struct rs_span *span)
+{
+    return (struct rs_span_key){span->thread->process->index, span->id};
+}
+
+/* "task", "ray" for Ray's own work, "point", or "span". */
+static inline const char *rs_span_kind(uint32_t flags)
+{
+    return flags & RS_SPAN_IS_TASK    ? "task"
+           : flags & RS_SPAN_OF_RAY   ? "ray"
+           : flags & RS_SPAN_IS_POINT ? "point"
+                                      : "span";
+}
+
+struct rs_link {
+    struct rs_span_key span;
+    uint64_t time;
+    /* The task's key. */
+    uint64_t task;
+    uint32_t index;
+    enum rs_link_kind kind;
 };
 
 struct rs_sample {

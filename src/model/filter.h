@@ -5,7 +5,7 @@
 
 struct rs_filter {
     /* Each matches a part of a name, or a whole pid, thread id or address. NULL matches all. */
-    const char *node, *process, *thread, *actor, *task, *span;
+    const char *node, *process, *thread, *actor, *task, *operator_name, *span;
     /* From the start of the recording. An `until` of 0 is its end. */
     uint64_t since, until;
     /* The rs_sample_state bits that a sample must have. */

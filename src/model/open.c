@@ -33,6 +33,11 @@ static void read_note(struct rs_recording *recording, struct rs_host_record *hos
         struct rs_cursor cursor = rs_cursor_over(attributes);
         for (struct rs_attribute attribute; rs_attributes_next(&cursor, &attribute);)
             rs_attributes_set(&recording->config, attribute.key, attribute.value);
+    } else if (rs_slice_is(kind, "operator")) {
+        uint32_t task = rs_intern_add(&recording->strings, rs_attributes_text(attributes, "task"));
+        if (task)
+            rs_map_insert(&recording->operators, task)->number =
+                rs_intern_add(&recording->strings, rs_attributes_text(attributes, "operator"));
     } else if (rs_slice_is(kind, "node")) {
         struct rs_node *node = rs_recording_node(recording, rs_attributes_text(attributes, "id"));
         node->address = rs_recording_keep(recording, rs_attributes_text(attributes, "address"));
@@ -190,6 +195,38 @@ static void align_times(struct rs_recording *recording)
     }
 }
 
+static int by_host_and_start(const void *left, const void *right)
+{
+    const struct rs_process *a = *(struct rs_process *const *)left;
+    const struct rs_process *b = *(struct rs_process *const *)right;
+    if (a->host != b->host)
+        return strcmp(a->host->path, b->host->path);
+    return a->start != b->start ? RS_ORDER(a->start, b->start) : RS_ORDER(a->index, b->index);
+}
+
+/* Pids are used again, so a parent is the last process before its child that had that pid. */
+static void find_children_of_workers(struct rs_recording *recording)
+{
+    RS_VECTOR(struct rs_process *) sorted = {0};
+    for (size_t i = 0; i < recording->processes.count; i++)
+        *RS_APPEND(sorted) = recording->processes.items[i];
+    RS_SORT(sorted, by_host_and_start);
+    struct rs_map by_pid = {0};
+    for (size_t i = 0; i < sorted.count; i++) {
+        struct rs_process *process = sorted.items[i];
+        if (i && process->host != sorted.items[i - 1]->host)
+            rs_map_free(&by_pid);
+        const struct rs_process *parent = rs_map_pointer(&by_pid, (uint64_t)process->parent_pid);
+        if (parent && !rs_process_text(process, "role").size)
+            process->worker =
+                rs_slice_is(rs_process_role(parent), "worker") ? parent : parent->worker;
+        if (process->pid)
+            rs_map_insert(&by_pid, (uint64_t)process->pid)->pointer = process;
+    }
+    rs_map_free(&by_pid);
+    free(sorted.items);
+}
+
 static void place_processes(struct rs_recording *recording)
 {
     /* Those that know their Ray node go first, and the others on their host join them there. */
@@ -213,6 +250,7 @@ static bool load(struct rs_recording *recording, const char *const *paths, size_
         if (!read_segment(recording, &recording->segments.items[i], error))
             return false;
     align_times(recording);
+    find_children_of_workers(recording);
     place_processes(recording);
     return true;
 }

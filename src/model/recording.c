@@ -102,14 +102,17 @@ static void put_word(struct rs_buffer *label, struct rs_slice word)
 
 void rs_recording_place_process(struct rs_recording *recording, struct rs_process *process)
 {
-    process->node = node_of(recording, process);
+    const struct rs_process *named = rs_process_family(process);
+    process->node = node_of(recording, named);
     RS_AUTO_BUFFER struct rs_buffer label = {0};
-    struct rs_slice worker = rs_process_text(process, "worker_id");
-    bool is_worker = rs_slice_is(rs_process_role(process), "worker");
-    put_word(&label, rs_process_role(process));
+    struct rs_slice worker = rs_process_text(named, "worker_id");
+    bool is_worker = rs_slice_is(rs_process_role(named), "worker");
+    if (process->worker)
+        put_word(&label, rs_slice_of("child of"));
+    put_word(&label, rs_process_role(named));
     if (is_worker)
         put_word(&label, (struct rs_slice){worker.data, RS_MIN(worker.size, 8)});
-    put_word(&label, rs_process_text(process, is_worker ? "actor_class" : "command"));
+    put_word(&label, rs_process_text(named, is_worker ? "actor_class" : "command"));
     rs_buffer_printf(&label, "(pid %d on %s)", process->pid, process->node->address);
     process->label = rs_recording_keep(recording, rs_buffer_slice(&label));
 }
@@ -142,6 +145,7 @@ void rs_recording_close(struct rs_recording *recording)
     free(recording->segments.items);
     rs_buffer_free(&recording->config);
     rs_map_free(&recording->process_by_id);
+    rs_map_free(&recording->operators);
     rs_intern_free(&recording->strings);
     rs_intern_free(&recording->frames);
     rs_intern_free(&recording->stacks);

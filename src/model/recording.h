@@ -44,6 +44,8 @@ struct rs_process {
     /* Its role, worker id, class and node, for people. */
     const char *label;
     struct rs_map threads;
+    /* The Ray worker that it descends from, if it is not itself one of Ray's. */
+    const struct rs_process *worker;
 };
 
 struct rs_thread_record {
@@ -78,6 +80,8 @@ struct rs_recording {
     RS_VECTOR(struct rs_loss) losses;
     RS_VECTOR(struct rs_segment) segments;
     struct rs_map process_by_id;
+    /* From the name of a task to that of its Ray Data operator, as string ids. */
+    struct rs_map operators;
     struct rs_intern strings, frames, stacks;
 };
 
@@ -111,6 +115,18 @@ const char *rs_recording_keep(struct rs_recording *recording, struct rs_slice te
 struct rs_slice rs_process_text(const struct rs_process *process, const char *key);
 /* "driver", "worker", or "process" for one that is neither. */
 struct rs_slice rs_process_role(const struct rs_process *process);
+
+/* The process itself, unless it is the child of a worker. */
+static inline const struct rs_process *rs_process_family(const struct rs_process *process)
+{
+    return process->worker ? process->worker : process;
+}
+
+/* 0 if tasks of that name belong to no Ray Data operator. */
+static inline uint32_t rs_operator_of(const struct rs_recording *recording, uint32_t task_name)
+{
+    return (uint32_t)rs_map_number(&recording->operators, task_name);
+}
 
 static inline struct rs_slice rs_string(const struct rs_recording *recording, uint32_t id)
 {

@@ -24,8 +24,8 @@ struct scan {
     const struct rs_visitor *visitor;
     struct rs_host_record *host;
     struct translation strings, frames, stacks;
-    /* For each process, by span id. */
-    RS_VECTOR(struct rs_map) provisional;
+    struct rs_span_map provisional;
+    uint32_t waiting_name;
     const struct rs_thread_record *last_thread;
     bool last_thread_passes;
 };
@@ -72,32 +72,55 @@ static void read_stack(struct scan *scan, const struct rs_rows *rows, const uint
         define(&scan->stacks, row[RS_STACK_ID], rs_stack_add(scan->recording, parent, frame));
 }
 
+static struct rs_process *find_process(struct scan *scan, uint64_t id)
+{
+    struct rs_process *process = rs_recording_process(scan->recording, scan->host, id);
+    if (!process->node)
+        rs_recording_place_process(scan->recording, process);
+    return process;
+}
+
 /* NULL if the filter leaves it out. */
 static inline const struct rs_thread_record *find_thread(struct scan *scan, uint64_t process_id,
                                                          uint64_t tid)
 {
     const struct rs_thread_record *thread = scan->last_thread;
     if (!thread || thread->tid != (pid_t)tid || thread->process->id != process_id) {
-        struct rs_process *process = rs_recording_process(scan->recording, scan->host, process_id);
-        if (!process->node)
-            rs_recording_place_process(scan->recording, process);
+        struct rs_process *process = find_process(scan, process_id);
         thread = scan->last_thread = rs_recording_thread(scan->recording, process, (pid_t)tid);
         scan->last_thread_passes = rs_filter_thread(scan->filter, thread);
     }
     return scan->last_thread_passes ? thread : NULL;
 }
 
+static void visit_wait(const struct scan *scan, const struct rs_span *task)
+{
+    struct rs_span wait = {
+        .thread = task->thread,
+        .task = task->id,
+        .name = scan->waiting_name,
+        .task_name = task->name,
+        .flags = RS_SPAN_OF_RAY | RS_SPAN_OVERLAPS,
+    };
+    if (!rs_task_wait(scan->visitor->waits, task, &wait.duration))
+        return;
+    wait.start = task->start - wait.duration;
+    wait.self_time = wait.duration;
+    if (rs_filter_span(scan->filter, scan->recording, &wait))
+        scan->visitor->span(scan->visitor->context, &wait);
+}
+
 static inline void visit_span(const struct scan *scan, const struct rs_span *span)
 {
+    if (span->flags & RS_SPAN_IS_TASK && scan->visitor->waits)
+        visit_wait(scan, span);
     if (rs_filter_span(scan->filter, scan->recording, span))
         scan->visitor->span(scan->visitor->context, span);
 }
 
 static void update_provisional(struct scan *scan, const struct rs_span *span)
 {
-    while (scan->provisional.count <= span->thread->process->index)
-        *RS_APPEND(scan->provisional) = (struct rs_map){0};
-    struct rs_map *by_id = &scan->provisional.items[span->thread->process->index];
+    struct rs_map *by_id = rs_span_map_of(&scan->provisional, span->thread->process->index);
     free(rs_map_pointer(by_id, span->id));
     rs_map_remove(by_id, span->id);
     if (!(span->flags & RS_SPAN_PROVISIONAL) || !span->id)
@@ -144,7 +167,6 @@ static void visit_provisional(struct scan *scan, struct rs_map *by_id)
         visit_span(scan, &kept->span);
         free(kept);
     }
-    rs_map_free(by_id);
 }
 
 static void read_sample(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
@@ -176,18 +198,35 @@ static void read_counter(struct scan *scan, const struct rs_rows *rows, const ui
         scan->visitor->counter(scan->visitor->context, &counter);
 }
 
+static void read_link(struct scan *scan, const struct rs_rows *rows, const uint64_t *row)
+{
+    (void)rows;
+    if (!row[RS_LINK_SPAN] || row[RS_LINK_KIND] < RS_LINK_RUNS || row[RS_LINK_KIND] > RS_LINK_TAKES)
+        return;
+    struct rs_link link = {
+        .span = {find_process(scan, row[RS_LINK_PROCESS])->index, row[RS_LINK_SPAN]},
+        .time = row[RS_LINK_TIME] + scan->host->clock_offset,
+        .task = row[RS_LINK_KEY],
+        .index = (uint32_t)row[RS_LINK_INDEX],
+        .kind = (enum rs_link_kind)row[RS_LINK_KIND],
+    };
+    scan->visitor->link(scan->visitor->context, &link);
+}
+
 static bool scan_segment(struct scan *scan, const struct rs_segment *segment,
                          struct rs_error *error)
 {
     const struct rs_visitor *visitor = scan->visitor;
+    bool needs_names = visitor->span || visitor->sample || visitor->counter;
     void (*const readers[RS_TABLE_LIMIT])(struct scan *, const struct rs_rows *,
                                           const uint64_t *) = {
-        [RS_TABLE_STRINGS] = read_string,
+        [RS_TABLE_STRINGS] = needs_names ? read_string : NULL,
         [RS_TABLE_FRAMES] = visitor->sample ? read_frame : NULL,
         [RS_TABLE_STACKS] = visitor->sample ? read_stack : NULL,
         [RS_TABLE_SPANS] = visitor->span ? read_span : NULL,
         [RS_TABLE_SAMPLES] = visitor->sample ? read_sample : NULL,
         [RS_TABLE_COUNTERS] = visitor->counter ? read_counter : NULL,
+        [RS_TABLE_LINKS] = visitor->link ? read_link : NULL,
     };
     RS_AUTO_SEGMENT struct rs_segment_reader reader;
     if (!rs_segment_open(&reader, segment->path, segment->size, error))
@@ -208,6 +247,7 @@ bool rs_recording_scan(struct rs_recording *recording, const struct rs_filter *f
 {
     struct scan scan = {.recording = recording, .filter = filter, .visitor = visitor};
     scan.strings.lost = rs_intern_add(&recording->strings, rs_slice_of("[lost]"));
+    scan.waiting_name = rs_intern_add(&recording->strings, rs_slice_of("task:waiting"));
     scan.frames.lost = rs_frame_add(
         recording, (struct rs_frame){.kind = RS_MARKER_FRAME, .name = scan.strings.lost});
     scan.stacks.lost = rs_stack_add(recording, 0, scan.frames.lost);
@@ -215,9 +255,9 @@ bool rs_recording_scan(struct rs_recording *recording, const struct rs_filter *f
     bool done = true;
     for (size_t i = 0; done && i < recording->segments.count; i++)
         done = scan_segment(&scan, &recording->segments.items[i], error);
-    for (size_t i = 0; i < scan.provisional.count; i++)
-        visit_provisional(&scan, &scan.provisional.items[i]);
-    free(scan.provisional.items);
+    for (size_t i = 0; i < scan.provisional.processes.count; i++)
+        visit_provisional(&scan, &scan.provisional.processes.items[i]);
+    rs_span_map_free(&scan.provisional);
     free(scan.strings.ids.items);
     free(scan.frames.ids.items);
     free(scan.stacks.ids.items);

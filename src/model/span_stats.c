@@ -41,18 +41,19 @@ static void visit_span(void *context, const struct rs_span *span)
     struct rs_span_stats *stats = context;
     if (span->flags & RS_SPAN_IS_POINT)
         return;
-    bool is_task = span->flags & RS_SPAN_IS_TASK;
-    size_t key = (size_t)span->name * 2 + is_task;
+    uint32_t flags = span->flags & (RS_SPAN_IS_TASK | RS_SPAN_OF_RAY);
+    size_t key = (size_t)span->name * 3 + (flags & RS_SPAN_IS_TASK ? 2 : flags != 0);
     while (stats->positions.count <= key)
         *RS_APPEND(stats->positions) = 0;
     if (!stats->positions.items[key]) {
         *RS_APPEND(stats->names) =
-            (struct rs_span_stat){.name = span->name, .is_task = is_task, .least = UINT64_MAX};
+            (struct rs_span_stat){.name = span->name, .flags = flags, .least = UINT64_MAX};
         stats->positions.items[key] = (uint32_t)stats->names.count;
     }
     struct rs_span_stat *stat = &stats->names.items[stats->positions.items[key] - 1];
     stat->count++;
     stat->unfinished += (span->flags & RS_SPAN_UNFINISHED) != 0;
+    stat->failed += (span->flags & RS_SPAN_FAILED) != 0;
     stat->total += span->duration;
     stat->self_time += span->self_time;
     stat->least = RS_MIN(stat->least, span->duration);
@@ -75,8 +76,10 @@ static int ascending(const void *a, const void *b)
 bool rs_span_stats_collect(struct rs_span_stats *stats, struct rs_recording *recording,
                            const struct rs_filter *filter, struct rs_error *error)
 {
-    struct rs_visitor visitor = {.context = stats, .span = visit_span};
-    if (!rs_recording_scan(recording, filter, &visitor, error))
+    RS_AUTO_TASK_GRAPH struct rs_task_graph graph = {0};
+    struct rs_visitor visitor = {.context = stats, .span = visit_span, .waits = &graph};
+    if (!rs_task_graph_build(&graph, recording, false, error) ||
+        !rs_recording_scan(recording, filter, &visitor, error))
         return false;
     RS_SORT(stats->names, by_total);
     for (size_t i = 0; i < stats->names.count; i++)

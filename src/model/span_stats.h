@@ -1,12 +1,14 @@
-/* Counts, times and percentiles of spans by name. Tasks are kept apart from other spans. */
+/* Counts, times and percentiles of spans by name. Tasks, Ray's spans and the program's are kept
+ * apart. */
 #pragma once
 
 #include "model/scan.h"
 
 struct rs_span_stat {
     uint32_t name;
-    bool is_task;
-    uint64_t count, unfinished;
+    /* The rs_span_flag bits that give its kind. */
+    uint32_t flags;
+    uint64_t count, unfinished, failed;
     uint64_t total, self_time, least, most;
     /* The durations themselves while they are few, then the counts of a histogram. */
     RS_VECTOR(uint64_t) durations;

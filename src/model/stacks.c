@@ -69,3 +69,13 @@ struct rs_slice rs_frame_label(const struct rs_recording *recording, uint32_t fr
     }
     return rs_buffer_slice(label);
 }
+
+uint32_t rs_scope_task(const struct rs_recording *recording, uint32_t scope)
+{
+    for (; scope; scope = rs_stack_get(recording, scope).parent) {
+        struct rs_frame frame = rs_frame_get(recording, rs_stack_get(recording, scope).frame);
+        if (frame.kind == RS_TASK_FRAME)
+            return frame.name;
+    }
+    return 0;
+}

@@ -35,3 +35,6 @@ struct rs_slice rs_short_path(struct rs_slice path);
 /* Replaces `label` with `name (file:line)`, leaving out what the frame lacks. */
 struct rs_slice rs_frame_label(const struct rs_recording *recording, uint32_t frame,
                                struct rs_buffer *label);
+
+/* The name of the task in a sample's scope, or 0. */
+uint32_t rs_scope_task(const struct rs_recording *recording, uint32_t scope);

@@ -1,12 +1,21 @@
-/* The events. A plain begin or end is one word, with no lock, system call or allocation. */
+/* A plain begin or end is one word, with no lock, system call or allocation. */
+#include "recorder/events.h"
+
+#include "recorder/names.h"
 #include "recorder/state.h"
 
 #include <errno.h>
 
-static inline struct rs_thread *ready_thread(uint32_t generation)
+#define ADDRESS_BITS 12
+
+/* The id of the name that was last seen at an address. Only a hint: the text may have changed. */
+static _Atomic uint16_t id_by_address[1 << ADDRESS_BITS];
+static rs_lineage_finder *_Atomic lineage_finder;
+
+static inline struct rs_thread *ready_thread(void)
 {
     struct rs_thread *thread = rs_this_thread;
-    return thread && thread->generation == generation && !thread->unannounced ? thread : NULL;
+    return thread && thread->ready_generation == rs_current_generation() ? thread : NULL;
 }
 
 static bool write_now(struct rs_thread *thread, struct rs_event *event)
@@ -19,72 +28,146 @@ static bool announce(struct rs_thread *thread, struct rs_slice name)
 {
     struct rs_event event = {.type = RS_EVENT_THREAD, .number = (uint64_t)gettid(), .text = name};
     if (write_now(thread, &event))
-        thread->unannounced = false;
-    return !thread->unannounced;
+        thread->ready_generation = thread->generation;
+    return thread->ready_generation != RS_NOT_READY;
 }
 
-/* Returns the thread whose ring took the event, or NULL. */
-static struct rs_thread *write_event(struct rs_event *event, struct rs_name *name,
-                                     enum rs_drop_kind kind)
+static enum rs_drop_kind drop_kind_of(const struct rs_event *event)
 {
-    if (!rs_recorder_generation())
-        return NULL;
-    int saved_errno = errno;
-    struct rs_thread *thread = rs_thread_acquire();
-    if (thread && thread->unannounced && !announce(thread, (struct rs_slice){0}))
-        thread = NULL;
+    switch (event->type) {
+    case RS_EVENT_BEGIN:
+        return event->flags & RS_BEGIN_TASK     ? RS_DROP_TASK
+               : event->flags & RS_BEGIN_OF_RAY ? RS_DROP_RAY_SPAN
+               : event->flags & RS_BEGIN_POINT  ? RS_DROP_POINT
+               : event->flags & RS_BEGIN_STEP   ? RS_DROP_STEP
+                                                : RS_DROP_SPAN;
+    case RS_EVENT_END:
+        return RS_DROP_END;
+    case RS_EVENT_COUNTER:
+        return RS_DROP_COUNTER;
+    case RS_EVENT_LINK:
+        return RS_DROP_LINK;
+    default:
+        return RS_DROP_ATTRIBUTE;
+    }
+}
+
+/* False if the event is about a span from before a fork, or from an earlier recording. */
+static bool drop_stale_ids(struct rs_event *event, uint32_t generation)
+{
+    bool stale = event->span && event->span >> RS_SPAN_GENERATION_SHIFT != generation;
+    if (stale && event->type == RS_EVENT_BEGIN && !(event->flags & RS_BEGIN_STEP)) {
+        event->span = event->number = 0;
+        return true;
+    }
+    return !stale;
+}
+
+static uint16_t id_of(struct rs_name *name)
+{
+    /* Pairs with the release below: whoever has an id also sees its name shared. */
+    uint16_t id = atomic_load_explicit(&name->id, memory_order_acquire);
+    if (!id && (id = rs_name_intern(name->text)))
+        atomic_store_explicit(&name->id, id, memory_order_release);
+    return id;
+}
+
+static uint64_t write_on_thread(struct rs_thread *thread, struct rs_event *event,
+                                struct rs_name *name)
+{
+    if (event->type == RS_EVENT_THREAD) {
+        if (thread)
+            announce(thread, event->text);
+        return 0;
+    }
     if (thread && name) {
-        event->name_id = rs_name_intern(name);
+        event->name_id = id_of(name);
         event->name = name->text;
     }
-    if (!thread || !write_now(thread, event)) {
-        rs_note_drop(kind);
-        thread = NULL;
-    }
+    bool ready = thread && (thread->ready_generation != RS_NOT_READY ||
+                            announce(thread, (struct rs_slice){0}));
+    if (ready && write_now(thread, event))
+        return event->type == RS_EVENT_BEGIN ? thread->writer.next_span++ : 0;
+    rs_note_drop(drop_kind_of(event));
+    return 0;
+}
+
+uint64_t rs_write_event(struct rs_event *event, struct rs_name *name)
+{
+    uint32_t generation = rs_current_generation();
+    if (!generation || !drop_stale_ids(event, generation))
+        return 0;
+    int saved_errno = errno;
+    uint64_t span = write_on_thread(rs_thread_acquire(), event, name);
     errno = saved_errno;
-    return thread;
+    return span;
 }
 
-static uint64_t if_current(uint64_t span)
+static inline bool begin_short(struct rs_thread *thread, uint16_t id)
 {
-    return span >> RS_SPAN_GENERATION_SHIFT == rs_recorder_generation() ? span : 0;
+    return rs_ring_write_short(&thread->writer, RS_FORM_BEGIN, id, rs_ticks(thread->use_counter));
 }
 
-__attribute__((noinline)) uint64_t rayscope_internal_begin_with(struct rs_name *name, uint8_t flags,
-                                                                uint64_t parent, uint64_t task)
+__attribute__((noinline)) static uint64_t begin_long(struct rs_name *name)
 {
+    return rs_write_event(&(struct rs_event){.type = RS_EVENT_BEGIN}, name);
+}
+
+uint64_t rs_begin(struct rs_name *name)
+{
+    uint16_t id = atomic_load_explicit(&name->id, memory_order_acquire);
+    struct rs_thread *thread = ready_thread();
+    return thread && id && begin_short(thread, id) ? thread->writer.next_span++ : begin_long(name);
+}
+
+static inline _Atomic uint16_t *hint_for(const char *name)
+{
+    return &id_by_address[(uint64_t)(uintptr_t)name * 0x9e3779b97f4a7c15 >> (64 - ADDRESS_BITS)];
+}
+
+__attribute__((noinline)) uint64_t rs_begin_text_with(const char *name, uint8_t flags)
+{
+    if (!rs_current_generation())
+        return 0;
+    rs_lineage_finder *find_lineage = lineage_finder;
+    struct rs_lineage lineage = find_lineage ? find_lineage() : (struct rs_lineage){0};
+    struct rs_name sized = {rs_bounded_text(name, RS_MAX_NAME)};
     struct rs_event event = {
         .type = RS_EVENT_BEGIN,
         .flags = flags,
-        .span = if_current(parent),
-        .number = if_current(task),
+        .span = lineage.parent,
+        .number = lineage.task,
     };
-    struct rs_thread *thread = write_event(&event, name, RS_DROP_SPAN);
-    return thread ? thread->writer.next_span++ : 0;
+    uint64_t span = rs_write_event(&event, &sized);
+    atomic_store_explicit(hint_for(name), event.name_id, memory_order_release);
+    return span;
 }
 
-uint64_t rayscope_internal_begin(struct rs_name *name)
+static inline bool is_in_coroutine(void)
 {
-    uint32_t interned = atomic_load_explicit(&name->interned, memory_order_acquire);
-    uint16_t id = (uint16_t)interned;
-    uint32_t generation = rs_recorder_generation();
-    struct rs_thread *thread = ready_thread(generation);
-    if (thread && interned >> 16 == generation && id &&
-        rs_ring_write_short(&thread->writer, RS_FORM_BEGIN, id, rs_ticks(thread->use_counter)))
+    rs_lineage_finder *find_lineage = atomic_load_explicit(&lineage_finder, memory_order_acquire);
+    return RS_UNLIKELY(find_lineage) && find_lineage().parent;
+}
+
+uint64_t rs_begin_text(const char *name)
+{
+    struct rs_thread *thread = ready_thread();
+    uint16_t id = atomic_load_explicit(hint_for(name), memory_order_acquire);
+    if (thread && id && name && rs_names_match(id, name) && !is_in_coroutine() &&
+        begin_short(thread, id))
         return thread->writer.next_span++;
-    return rayscope_internal_begin_with(name, 0, 0, 0);
+    return rs_begin_text_with(name, 0);
 }
 
 __attribute__((noinline)) static void end_long(uint64_t span)
 {
-    struct rs_event event = {.type = RS_EVENT_END, .span = if_current(span)};
-    if (event.span)
-        write_event(&event, NULL, RS_DROP_END);
+    if (span)
+        rs_write_event(&(struct rs_event){.type = RS_EVENT_END, .span = span}, NULL);
 }
 
-void rayscope_internal_end(uint64_t span)
+void rs_end(uint64_t span)
 {
-    struct rs_thread *thread = ready_thread(rs_recorder_generation());
+    struct rs_thread *thread = ready_thread();
     /* A span of another ring or generation is always too far away for the short form. */
     uint64_t distance = thread ? thread->writer.next_span - span : RS_OPERAND_LIMIT;
     if (distance >= RS_OPERAND_LIMIT ||
@@ -92,30 +175,7 @@ void rayscope_internal_end(uint64_t span)
         end_long(span);
 }
 
-void rayscope_internal_attribute(uint64_t span, struct rs_name *key, const struct rs_value *value)
+void rs_set_lineage_finder(rs_lineage_finder *finder)
 {
-    struct rs_event event = {
-        .type = RS_EVENT_ATTRIBUTE,
-        .flags = (uint8_t)value->type,
-        .span = span,
-        .number = value->bits,
-        .text = value->text,
-    };
-    if (if_current(span) == span)
-        write_event(&event, key, RS_DROP_ATTRIBUTE);
-}
-
-void rayscope_internal_counter(struct rs_name *name, double value)
-{
-    struct rs_event event = {.type = RS_EVENT_COUNTER, .number = rs_double_to_bits(value)};
-    write_event(&event, name, RS_DROP_COUNTER);
-}
-
-void rayscope_internal_name_thread(struct rs_slice name)
-{
-    int saved_errno = errno;
-    struct rs_thread *thread = rs_recorder_generation() ? rs_thread_acquire() : NULL;
-    if (thread)
-        announce(thread, name);
-    errno = saved_errno;
+    lineage_finder = finder;
 }

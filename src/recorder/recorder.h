@@ -1,44 +1,91 @@
-/* The recorder: the one per process that lives in librayscope. Any thread may call it.
- * It keeps errno, starts no thread, installs no signal handler and never aborts.
- * These symbols are for the package's own modules, and may change with any release. */
+/* The recorder, as the C API and the Python extension use it. Any thread may call it. It keeps
+ * errno, starts no thread, installs no signal handler and never aborts.
+ *
+ * Each of them holds a copy of its code, and a process may hold several, but only the copy that
+ * was loaded first has state: all calls go through the table `rs_recorder`. */
 #pragma once
 
 #include "ring/control.h"
 #include "ring/layout.h"
 
-#define RS_EXPORT __attribute__((visibility("default")))
-
-/* The caller keeps the text alive, and zeroes `interned` whenever it changes. */
+/* The caller keeps the text alive, and zeroes `id` whenever it changes. */
 struct rs_name {
     struct rs_slice text;
-    _Atomic uint32_t interned;
+    _Atomic uint16_t id;
 };
 
-/* Non-zero while events may be recorded. It changes with each recording, and at a fork. */
-RS_EXPORT extern _Atomic uint32_t rayscope_internal_generation;
+#define RS_NAME(literal) {.text = {literal, sizeof(literal) - 1}}
+
+/* 0 is unknown. */
+struct rs_lineage {
+    uint64_t parent, task;
+};
+
+/* Tells a span of the C API which coroutine it is in. Any thread may be asking. */
+typedef struct rs_lineage rs_lineage_finder(void);
+
+/* A change to this table needs a new RS_RING_VERSION. */
+struct rs_recorder {
+    /* Non-zero while events may be recorded. It changes with each recording, and at a fork. */
+    const _Atomic uint32_t *generation;
+
+    /* Joins the recording whose agent serves `directory`, leaving any other. `flags` are
+     * rs_process_flag. Returns 0 or an errno value. */
+    int (*attach)(const char *directory, uint32_t flags);
+    void (*detach)(void);
+    void (*set_flags)(uint32_t flags);
+    /* The page of the recording that is going on, else NULL. It stays readable for good. */
+    struct rs_control *(*control)(void);
+    void (*set_lineage_finder)(rs_lineage_finder *finder);
+
+    /* These return the span's id, or 0 if it is not recorded. */
+    uint64_t (*begin)(struct rs_name *name);
+    uint64_t (*begin_text)(const char *name);
+    uint64_t (*begin_text_with)(const char *name, uint8_t flags);
+    /* From any thread, in any order. */
+    void (*end)(uint64_t span);
+    /* Any event, stamped with the present time. `name` may be NULL. Returns a begin's id. */
+    uint64_t (*write)(struct rs_event *event, struct rs_name *name);
+};
+
+extern struct rs_recorder rs_recorder __attribute__((visibility("hidden")));
+
+/* Points `rs_recorder` at the process's first copy. Call it once, before any other use. */
+void rs_recorder_find(void);
 
 static inline uint32_t rs_recorder_generation(void)
 {
-    return atomic_load_explicit(&rayscope_internal_generation, memory_order_relaxed);
+    return atomic_load_explicit(rs_recorder.generation, memory_order_relaxed);
 }
 
-/* Joins the recording whose agent serves `directory`, leaving any other. `flags` are
- * rs_process_flag. Returns 0 or an errno value. */
-RS_EXPORT int rayscope_internal_attach(const char *directory, uint32_t flags);
-RS_EXPORT void rayscope_internal_detach(void);
-RS_EXPORT void rayscope_internal_set_flags(uint32_t flags);
-/* The page of the recording that is going on, else NULL. The address stays readable for good. */
-RS_EXPORT struct rs_control *rayscope_internal_control(void);
+/* `flags` are rs_begin_flag. A parent or task of 0 means the one that is open on this thread. */
+static inline uint64_t rs_record_begin(struct rs_name *name, uint8_t flags,
+                                       struct rs_lineage lineage)
+{
+    struct rs_event event = {
+        .type = RS_EVENT_BEGIN,
+        .flags = flags,
+        .span = lineage.parent,
+        .number = lineage.task,
+    };
+    return rs_recorder.write(&event, name);
+}
 
-/* Both return the span's id, or 0 if it is not recorded. `flags` are rs_begin_flag. A parent or
- * task of 0 means the one that is open on this thread. */
-RS_EXPORT uint64_t rayscope_internal_begin(struct rs_name *name);
-RS_EXPORT uint64_t rayscope_internal_begin_with(struct rs_name *name, uint8_t flags,
-                                                uint64_t parent, uint64_t task);
-/* From any thread, in any order. */
-RS_EXPORT void rayscope_internal_end(uint64_t span);
 /* Sets an attribute of an open span, or of the process if `span` is 0. */
-RS_EXPORT void rayscope_internal_attribute(uint64_t span, struct rs_name *key,
-                                           const struct rs_value *value);
-RS_EXPORT void rayscope_internal_counter(struct rs_name *name, double value);
-RS_EXPORT void rayscope_internal_name_thread(struct rs_slice name);
+static inline void rs_record_value(uint64_t span, struct rs_name *key, struct rs_value value)
+{
+    struct rs_event event = {
+        .type = RS_EVENT_ATTRIBUTE,
+        .flags = (uint8_t)value.type,
+        .span = span,
+        .number = value.bits,
+        .text = value.text,
+    };
+    rs_recorder.write(&event, key);
+}
+
+static inline void rs_record_counter(struct rs_name *name, double value)
+{
+    struct rs_event event = {.type = RS_EVENT_COUNTER, .number = rs_double_to_bits(value)};
+    rs_recorder.write(&event, name);
+}

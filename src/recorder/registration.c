@@ -9,7 +9,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-static void describe_self(struct rs_process_header *header, uint64_t incarnation, uint32_t flags)
+static void describe_self(struct rs_process_header *header, uint64_t incarnation, uint32_t flags,
+                          pid_t parent_pid)
 {
     struct rs_proc_stat stat = {0};
     rs_proc_stat_read(getpid(), &stat);
@@ -19,11 +20,12 @@ static void describe_self(struct rs_process_header *header, uint64_t incarnation
     header->start_time = stat.start_time;
     header->registered_ns = rs_now();
     header->pid = getpid();
-    header->parent_pid = getppid();
+    header->parent_pid = parent_pid;
     header->flags = flags;
 }
 
-static bool create_in(struct rs_registration *registration, const char *directory, uint32_t flags)
+static bool create_in(struct rs_registration *registration, const char *directory, uint32_t flags,
+                      pid_t parent_pid)
 {
     char draft[PATH_MAX];
     char path[PATH_MAX];
@@ -39,7 +41,7 @@ static bool create_in(struct rs_registration *registration, const char *director
     struct stat status;
     /* The file gets its real name only once it is filled in and locked. */
     if (header && fstat(fd, &status) == 0 && flock(fd, LOCK_EX | LOCK_NB) == 0) {
-        describe_self(header, incarnation, flags);
+        describe_self(header, incarnation, flags, parent_pid);
         if (rename(draft, path) == 0) {
             *registration = (struct rs_registration){header, fd, status.st_dev, status.st_ino};
             return true;
@@ -53,10 +55,10 @@ static bool create_in(struct rs_registration *registration, const char *director
 }
 
 bool rs_registration_create(struct rs_registration *registration, const char *directory,
-                            struct rs_control *control, uint32_t flags)
+                            struct rs_control *control, uint32_t flags, pid_t parent_pid)
 {
-    if (!create_in(registration, directory, flags) &&
-        !create_in(registration, control->spool, flags))
+    if (!create_in(registration, directory, flags, parent_pid) &&
+        !create_in(registration, control->spool, flags, parent_pid))
         return false;
     rs_control_wake(control);
     return true;

@@ -16,5 +16,5 @@ struct rs_registration {
 
 /* In `directory`, or in the spool if that is full. */
 bool rs_registration_create(struct rs_registration *registration, const char *directory,
-                            struct rs_control *control, uint32_t flags);
+                            struct rs_control *control, uint32_t flags, pid_t parent_pid);
 void rs_registration_release(struct rs_registration *registration);

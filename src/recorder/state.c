@@ -13,7 +13,7 @@
 #define GENERATIONS ((1U << (64 - RS_SPAN_GENERATION_SHIFT)) - 1)
 #define RETRY_NS (100 * RS_MILLISECOND)
 
-_Atomic uint32_t rayscope_internal_generation;
+_Atomic uint32_t rs_generation;
 _Thread_local struct rs_thread *rs_this_thread;
 
 static struct {
@@ -28,7 +28,8 @@ static struct {
     bool registration_failed;
     uint64_t retry_ns;
     struct rs_thread *threads;
-    struct rs_name_table names;
+    /* Noted at the fork: the parent may be gone when the child registers. */
+    pid_t forking_pid, parent_pid;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Lets go of a file while another thread may still be using its addresses. */
@@ -48,16 +49,15 @@ static void start_generation(void)
 {
     state.registration_failed = false;
     state.retry_ns = 0;
-    rs_name_table_clear(&state.names);
     state.last_generation = state.last_generation % GENERATIONS + 1;
-    rayscope_internal_generation = state.last_generation;
+    rs_generation = state.last_generation;
 }
 
 static void detach_locked(void)
 {
     if (!state.control)
         return;
-    rayscope_internal_generation = 0;
+    rs_generation = 0;
     for (struct rs_thread *thread = state.threads, *next; thread; thread = next) {
         next = thread->next;
         /* A ring in use is freed by its own thread, when that next comes by. */
@@ -110,6 +110,12 @@ static void admit_agent(void)
         prctl(PR_SET_PTRACER, (unsigned long)state.control->agent_pid, 0, 0, 0);
 }
 
+static void before_fork(void)
+{
+    lock();
+    state.forking_pid = getpid();
+}
+
 /* The child drops its parent's rings, and registers as itself at its first event. */
 static void on_fork_child(void)
 {
@@ -122,6 +128,7 @@ static void on_fork_child(void)
     }
     state.threads = NULL;
     rs_registration_release(&state.registration);
+    state.parent_pid = state.forking_pid;
     if (state.control) {
         state.flags &= ~(uint32_t)RS_PROCESS_ACTOR;
         start_generation();
@@ -134,23 +141,43 @@ static void on_fork_child(void)
 static void initialise(void)
 {
     state.usable = pthread_key_create(&state.thread_key, on_thread_exit) == 0 &&
-                   pthread_atfork(lock, unlock, on_fork_child) == 0;
+                   pthread_atfork(before_fork, unlock, on_fork_child) == 0;
 }
 
 static bool register_locked(void)
 {
     if (state.registration.header)
         return true;
-    if (rs_registration_create(&state.registration, state.directory, state.control, state.flags))
+    if (rs_registration_create(&state.registration, state.directory, state.control, state.flags,
+                               state.parent_pid ? state.parent_pid : getppid())) {
+        rs_names_share(state.registration.header);
         return true;
+    }
     if (!state.registration_failed)
         state.control->unregistered++;
     state.registration_failed = true;
     return false;
 }
 
+static void set_flags_locked(uint32_t flags)
+{
+    state.flags = flags;
+    if (state.control)
+        admit_agent();
+    if (state.registration.header)
+        state.registration.header->flags = flags;
+}
+
 static int attach_locked(const char *directory, uint32_t flags)
 {
+    bool attached = state.control && !state.control->closed;
+    /* The C API joins when it is loaded, and Python knows better, whichever comes first. */
+    if (attached && flags & RS_PROCESS_NATIVE)
+        return 0;
+    if (attached && strcmp(state.directory, directory) == 0) {
+        set_flags_locked(flags);
+        return 0;
+    }
     struct rs_control *control = rs_control_open(directory);
     if (!control)
         return errno;
@@ -168,7 +195,7 @@ static int attach_locked(const char *directory, uint32_t flags)
     return 0;
 }
 
-int rayscope_internal_attach(const char *directory, uint32_t flags)
+int rs_attach(const char *directory, uint32_t flags)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int saved_errno = errno;
@@ -180,7 +207,7 @@ int rayscope_internal_attach(const char *directory, uint32_t flags)
     return cause;
 }
 
-void rayscope_internal_detach(void)
+void rs_detach(void)
 {
     int saved_errno = errno;
     lock();
@@ -191,15 +218,11 @@ void rayscope_internal_detach(void)
     errno = saved_errno;
 }
 
-void rayscope_internal_set_flags(uint32_t flags)
+void rs_set_flags(uint32_t flags)
 {
     int saved_errno = errno;
     lock();
-    state.flags = flags;
-    if (state.control)
-        admit_agent();
-    if (state.registration.header)
-        state.registration.header->flags = flags;
+    set_flags_locked(flags);
     unlock();
     errno = saved_errno;
 }
@@ -210,7 +233,7 @@ static void detach_if_closed_locked(void)
         detach_locked();
 }
 
-struct rs_control *rayscope_internal_control(void)
+struct rs_control *rs_current_control(void)
 {
     int saved_errno = errno;
     lock();
@@ -242,7 +265,7 @@ static struct rs_thread *create_thread_locked(void)
 struct rs_thread *rs_thread_acquire(void)
 {
     struct rs_thread *thread = rs_this_thread;
-    if (thread && thread->generation == rs_recorder_generation())
+    if (thread && thread->generation == rs_current_generation())
         return thread;
     lock();
     if (thread)
@@ -255,7 +278,7 @@ struct rs_thread *rs_thread_acquire(void)
         thread = create_thread_locked();
     if (thread) {
         thread->in_use = true;
-        thread->unannounced = true;
+        thread->ready_generation = RS_NOT_READY;
         pthread_setspecific(state.thread_key, thread);
     }
     unlock();
@@ -263,19 +286,13 @@ struct rs_thread *rs_thread_acquire(void)
     return thread;
 }
 
-uint16_t rs_name_intern(struct rs_name *name)
+uint16_t rs_name_intern(struct rs_slice name)
 {
-    uint32_t interned = atomic_load_explicit(&name->interned, memory_order_acquire);
-    if (interned >> 16 == rs_recorder_generation())
-        return (uint16_t)interned;
-    uint16_t id = 0;
+    uint16_t id = rs_names_find(name);
+    if (id || !rs_names_can_take(name))
+        return id;
     lock();
-    if (state.registration.header) {
-        id = rs_name_table_add(&state.names, state.registration.header, name->text);
-        /* Pairs with the acquire above and in rayscope_internal_begin(). */
-        atomic_store_explicit(&name->interned, state.last_generation << 16 | id,
-                              memory_order_release);
-    }
+    id = rs_names_add(name, state.registration.header);
     unlock();
     return id;
 }

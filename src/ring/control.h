@@ -10,6 +10,7 @@
 #define RS_CONTROL_FILE "%s/control"
 #define RS_ID_SIZE 17
 #define RS_ALL_NODES (-1)
+#define RS_FLUSH_TIMEOUT_NS (10 * RS_SECOND)
 
 /* The same on every node of a recording. */
 struct rs_settings {
@@ -19,6 +20,8 @@ struct rs_settings {
     int32_t rate;
     /* On how many nodes of each kind Ray's workers are sampled. */
     int32_t cpu_nodes, gpu_nodes;
+    /* The most bytes to store for each host, or 0. */
+    uint64_t max_size;
 };
 
 struct rs_control {
@@ -34,6 +37,9 @@ struct rs_control {
     uint64_t owner_start_time;
     bool use_counter;
     struct rs_clock_anchor origin;
+    /* How many chunks may wait for the agent in the host's spill files, and how many do. */
+    int64_t spill_budget;
+    _Atomic int64_t spilled_count;
 
     _Atomic uint32_t wake_count;
     _Atomic uint32_t flush_requested, flush_done;

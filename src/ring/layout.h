@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#define RS_RING_VERSION 0x7273000000000001
+#define RS_RING_VERSION 0x7273000000000002
 
 /* Files are named after the process's incarnation, which is new at each fork and exec. */
 #define RS_PROCESS_SUFFIX ".process"
@@ -15,16 +15,16 @@
 #define RS_RING_FILE "%s/%016" PRIx64 ".%u.ring"
 #define RS_SPILL_FILE "%s/%016" PRIx64 ".%u.spill"
 
-#define RS_RING_CHUNKS 8
+#define RS_RING_SLOTS 64
 #define RS_CHUNK_WORDS 4091
 #define RS_SPILL_STRIDE 32768
 #define RS_MAX_RINGS 4096
 #define RS_MAX_NAME 1024
 #define RS_MAX_TEXT 16384
 
-/* Chunk number `sequence`, counting from 1, lives in slot `sequence % RS_RING_CHUNKS`. If its slot
- * is needed before the agent has stored it, it moves to `sequence * RS_SPILL_STRIDE` in the ring's
- * spill file. Every field is atomic because the agent may copy a chunk while it is being reused. */
+/* Chunks are numbered from 1, and each lives in a slot of its ring. If the slot is needed before
+ * the agent has stored the chunk, that moves to `sequence * RS_SPILL_STRIDE` in the ring's spill
+ * file. Every field is atomic because the agent may copy a chunk while it is being reused. */
 struct rs_chunk {
     _Atomic uint64_t sequence;
     _Atomic uint64_t committed_words;
@@ -34,14 +34,19 @@ struct rs_chunk {
     _Atomic uint64_t words[RS_CHUNK_WORDS];
 };
 
+/* The file is sparse: a slot gets its space when it is first needed. */
 struct rs_ring {
     /* The newest chunk. All before it are complete. */
     _Atomic uint64_t head;
-    _Atomic uint64_t has_spilled;
+    _Atomic uint64_t slot_count;
+    /* The newest chunk in the spill file, and how many there count against the host's budget. */
+    _Atomic uint64_t last_spilled, spilled_count;
     /* Written by the agent: all before this position (sequence << 16 | word) is in a segment. */
     _Atomic uint64_t stored;
-    uint64_t padding[5];
-    struct rs_chunk chunks[RS_RING_CHUNKS];
+    uint64_t padding[3];
+    /* By `sequence % RS_RING_SLOTS`. */
+    _Atomic uint8_t slot_of[RS_RING_SLOTS];
+    struct rs_chunk slots[RS_RING_SLOTS];
 };
 
 #define RS_POSITION(sequence, word) ((uint64_t)(sequence) << 16 | (word))
@@ -75,11 +80,14 @@ enum rs_event_form { RS_FORM_BEGIN, RS_FORM_END, RS_FORM_LONG };
 #define RS_LONG_WORDS 4
 
 enum rs_event_type {
-    RS_EVENT_BEGIN,     /* span: the parent, and number: the task, of an async span */
+    RS_EVENT_BEGIN,     /* span: the parent, or 0; number: the task, or 0 */
     RS_EVENT_END,       /* span */
     RS_EVENT_ATTRIBUTE, /* span, or 0 for the process; name; flags: the type; number or text */
     RS_EVENT_COUNTER,   /* name; number: the bits of a double */
     RS_EVENT_THREAD,    /* number: the id of the thread that writes from here on; text: its name */
+    RS_EVENT_LINK,      /* span; flags: the kind; number: the key; text: the index's four bytes */
+    RS_EVENT_FAILURE,   /* span: an exception is leaving it */
+    RS_EVENT_TYPES,
 };
 
 enum rs_begin_flag {
@@ -88,6 +96,14 @@ enum rs_begin_flag {
     /* Of a coroutine or fiber: others may run on its thread while it is open, and are not its
      * children unless they say so. */
     RS_BEGIN_ASYNC = 4,
+    /* Ray's own work, and not the program's. */
+    RS_BEGIN_OF_RAY = 8,
+    /* It began `number` nanoseconds before the event. */
+    RS_BEGIN_BACKDATED = 16,
+    /* Of a generator, which runs and has children only during its steps. */
+    RS_BEGIN_GENERATOR = 32,
+    /* One step of the generator that `span` names. It is not stored. */
+    RS_BEGIN_STEP = 64,
 };
 
 struct rs_event {
@@ -106,12 +122,25 @@ enum rs_process_flag {
     RS_PROCESS_ACTOR = 4,
     /* An actor whose other threads work only for its calls, as those of a task's worker do. */
     RS_PROCESS_DELEGATES = 8,
+    /* Joined through the C API, so it need not hold an interpreter. */
+    RS_PROCESS_NATIVE = 16,
 };
 
-enum rs_drop_kind { RS_DROP_SPAN, RS_DROP_END, RS_DROP_ATTRIBUTE, RS_DROP_COUNTER, RS_DROP_KINDS };
+enum rs_drop_kind {
+    RS_DROP_SPAN,
+    RS_DROP_TASK,
+    RS_DROP_RAY_SPAN,
+    RS_DROP_POINT,
+    RS_DROP_END,
+    RS_DROP_ATTRIBUTE,
+    RS_DROP_COUNTER,
+    RS_DROP_LINK,
+    RS_DROP_STEP,
+    RS_DROP_KINDS,
+};
 
-/* A name's id is its offset in `names` over RS_NAME_ALIGN. There lie a 16-bit size and the bytes.
- */
+/* A name's id is its offset in `names` over RS_NAME_ALIGN. There lie a 16-bit size, the bytes
+ * and a NUL. */
 #define RS_NAME_ALIGN 4
 #define RS_NAME_AREA 65000
 

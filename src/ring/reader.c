@@ -17,11 +17,11 @@ struct chunk_copy {
 
 struct rs_ring_reader {
     struct rs_ring *ring;
+    struct rs_control *control;
     const char *spool;
     uint64_t incarnation;
     uint32_t index;
     int spill_fd;
-    uint64_t spill_freed;
     uint64_t damage;
     bool abandoned;
 
@@ -36,9 +36,10 @@ struct rs_ring_reader {
 
 static bool copy_from_slot(struct rs_ring_reader *reader)
 {
-    struct rs_chunk *chunk = &reader->ring->chunks[reader->sequence % RS_RING_CHUNKS];
+    uint8_t slot = reader->ring->slot_of[reader->sequence % RS_RING_SLOTS] % RS_RING_SLOTS;
+    struct rs_chunk *chunk = &reader->ring->slots[slot];
     struct chunk_copy *copy = &reader->copy;
-    if (chunk->sequence != reader->sequence)
+    if (slot >= reader->ring->slot_count || chunk->sequence != reader->sequence)
         return false;
     /* Pairs with the release in rs_ring_write() and rs_ring_write_short(). */
     uint64_t committed = atomic_load_explicit(&chunk->committed_words, memory_order_acquire);
@@ -109,7 +110,7 @@ static bool parse_long(struct rs_ring_reader *reader, const uint64_t *words)
     size_t name_words = (name_size + 7) / 8;
     size_t size = RS_LONG_WORDS + name_words + (text_size + 7) / 8;
     uint64_t type = words[0] >> 2 & 0x3f;
-    if ((words[0] & 3) != RS_FORM_LONG || type > RS_EVENT_THREAD ||
+    if ((words[0] & 3) != RS_FORM_LONG || type >= RS_EVENT_TYPES ||
         size > reader->copy.committed_words - reader->next_word)
         return false;
     reader->event = (struct rs_event){
@@ -159,14 +160,39 @@ uint64_t rs_ring_consume(struct rs_ring_reader *reader)
     return reader->event.type == RS_EVENT_BEGIN ? reader->next_span++ : 0;
 }
 
+struct rs_ring_words rs_ring_unread(const struct rs_ring_reader *reader)
+{
+    const struct chunk_copy *copy = &reader->copy;
+    return (struct rs_ring_words){&copy->words[reader->next_word],
+                                  &copy->words[copy->committed_words], copy->base_ticks,
+                                  reader->next_span};
+}
+
+void rs_ring_skip(struct rs_ring_reader *reader, const struct rs_ring_words *words)
+{
+    reader->next_word = (uint64_t)(words->next - reader->copy.words);
+    reader->next_span = words->next_span;
+    reader->event_words = 0;
+}
+
+static void return_spill_budget(struct rs_ring_reader *reader, uint64_t charged_at_most)
+{
+    uint64_t charged = reader->ring->spilled_count;
+    uint64_t returned = charged - RS_MIN(charged, charged_at_most);
+    reader->ring->spilled_count -= returned;
+    reader->control->spilled_count -= (int64_t)returned;
+}
+
 void rs_ring_acknowledge(struct rs_ring_reader *reader)
 {
-    reader->ring->stored = RS_POSITION(reader->sequence, reader->next_word);
-    if (reader->sequence > reader->spill_freed && reader->ring->has_spilled && open_spill(reader)) {
+    uint64_t sequence = reader->sequence;
+    reader->ring->stored = RS_POSITION(sequence, reader->next_word);
+    if (!reader->ring->spilled_count)
+        return;
+    if (open_spill(reader))
         fallocate(reader->spill_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-                  (off_t)(reader->sequence * RS_SPILL_STRIDE));
-        reader->spill_freed = reader->sequence;
-    }
+                  (off_t)(sequence * RS_SPILL_STRIDE));
+    return_spill_budget(reader, RS_MAX(reader->ring->last_spilled + 1, sequence) - sequence);
 }
 
 uint64_t rs_ring_take_damage(struct rs_ring_reader *reader)
@@ -185,7 +211,8 @@ static struct rs_ring *map_ring(const char *directory, uint64_t incarnation, uin
 }
 
 struct rs_ring_reader *rs_ring_reader_create(const char *directory, const char *spool,
-                                             uint64_t incarnation, uint32_t index)
+                                             struct rs_control *control, uint64_t incarnation,
+                                             uint32_t index)
 {
     struct rs_ring *ring = map_ring(directory, incarnation, index);
     if (!ring)
@@ -194,6 +221,7 @@ struct rs_ring_reader *rs_ring_reader_create(const char *directory, const char *
         return NULL;
     struct rs_ring_reader *reader = rs_alloc(1, sizeof *reader);
     reader->ring = ring;
+    reader->control = control;
     reader->spool = spool;
     reader->incarnation = incarnation;
     reader->index = index;
@@ -211,6 +239,7 @@ void rs_ring_reader_destroy(struct rs_ring_reader *reader)
 {
     if (!reader)
         return;
+    return_spill_budget(reader, 0);
     munmap(reader->ring, sizeof *reader->ring);
     rs_close_guard(&reader->spill_fd);
     free(reader);

@@ -1,14 +1,16 @@
 /* The agent's end of a ring. The writer is untrusted: events are parsed from a private copy. */
 #pragma once
 
+#include "ring/control.h"
 #include "ring/layout.h"
 
 struct rs_ring_reader;
 
 /* Starts after what an earlier agent stored. NULL if the ring is in neither directory.
- * `spool` must outlive the reader. */
+ * `spool` and `control` must outlive the reader. */
 struct rs_ring_reader *rs_ring_reader_create(const char *directory, const char *spool,
-                                             uint64_t incarnation, uint32_t index);
+                                             struct rs_control *control, uint64_t incarnation,
+                                             uint32_t index);
 void rs_ring_reader_destroy(struct rs_ring_reader *reader);
 
 /* The next event, or NULL if there is none yet. It stays the next, and valid, until it is
@@ -16,6 +18,18 @@ void rs_ring_reader_destroy(struct rs_ring_reader *reader);
 const struct rs_event *rs_ring_peek(struct rs_ring_reader *reader);
 /* Returns the span's id if the event was a begin. */
 uint64_t rs_ring_consume(struct rs_ring_reader *reader);
+
+/* The unread words of the present chunk, for a caller that parses short events itself. */
+struct rs_ring_words {
+    const uint64_t *next, *end;
+    uint64_t base_ticks;
+    uint64_t next_span;
+};
+
+/* Valid after a peek that gave an event, and until any other call. */
+struct rs_ring_words rs_ring_unread(const struct rs_ring_reader *reader);
+/* Consumes up to where the caller has moved `next` and `next_span`. */
+void rs_ring_skip(struct rs_ring_reader *reader, const struct rs_ring_words *words);
 
 /* Tells the writer that all consumed events are stored, so that it may reuse their space. */
 void rs_ring_acknowledge(struct rs_ring_reader *reader);

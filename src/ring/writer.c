@@ -2,20 +2,25 @@
 
 #include "base/files.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 
-/* How far one thread may run ahead of the agent: 1 GiB of spill file. */
-#define SPILL_BUDGET_CHUNKS 32768
-#define SPILL_RETRY_NS (20 * RS_MILLISECOND)
+#define RETRY_NS (20 * RS_MILLISECOND)
+/* The agent is woken when this many chunks wait for it. */
+#define WAKE_CHUNKS 8
+/* A ring grows past this only while its file system has plenty of room left for the job. */
+#define MODEST_SLOTS 4
+#define PLENTY_BYTES ((uint64_t)256 << 20)
 
 static const char cut_mark[] = "\xe2\x80\xa6[cut]";
 
-static void start_chunk(struct rs_ring_writer *writer, uint64_t ticks)
+static void start_chunk(struct rs_ring_writer *writer, uint8_t slot, uint64_t ticks)
 {
     uint64_t sequence = ++writer->sequence;
-    struct rs_chunk *chunk = &writer->ring->chunks[sequence % RS_RING_CHUNKS];
+    struct rs_chunk *chunk = &writer->ring->slots[slot];
     /* Pairs with the fence in copy_from_slot(): whoever sees new contents also sees this. */
     chunk->sequence = 0;
     atomic_thread_fence(memory_order_release);
@@ -23,27 +28,73 @@ static void start_chunk(struct rs_ring_writer *writer, uint64_t ticks)
     chunk->base_ticks = ticks;
     chunk->first_span = writer->next_span;
     chunk->sequence = sequence;
+    writer->ring->slot_of[sequence % RS_RING_SLOTS] = slot;
     writer->ring->head = sequence;
     writer->chunk = chunk;
     writer->used_words = 0;
     writer->base_ticks = ticks;
 }
 
-static bool spill(struct rs_ring_writer *writer, uint64_t sequence)
+static bool allocate_slots(int fd, uint32_t count)
+{
+    int cause;
+    do
+        cause = posix_fallocate(fd, 0, (off_t)offsetof(struct rs_ring, slots[count]));
+    while (cause == EINTR);
+    return cause == 0;
+}
+
+static bool has_plenty_of_room(int fd)
+{
+    struct statvfs space;
+    return fstatvfs(fd, &space) == 0 && space.f_bavail * space.f_frsize >= PLENTY_BYTES;
+}
+
+static bool grow(struct rs_ring_writer *writer)
+{
+    if (writer->slot_count == RS_RING_SLOTS || rs_now() < writer->grow_ns)
+        return false;
+    /* Opened each time: a descriptor that we kept could be closed and reused by the program. */
+    RS_AUTO_CLOSE int fd = open(writer->path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || (writer->slot_count >= MODEST_SLOTS && !has_plenty_of_room(fd)) ||
+        !rs_file_size_is_allowed(sizeof *writer->ring) ||
+        !allocate_slots(fd, writer->slot_count + 1)) {
+        writer->grow_ns = rs_now() + RETRY_NS;
+        return false;
+    }
+    writer->ring->slot_count = ++writer->slot_count;
+    return true;
+}
+
+static bool write_spill(const struct rs_ring_writer *writer, uint64_t sequence, uint8_t slot)
 {
     char path[PATH_MAX];
-    const struct rs_chunk *chunk = &writer->ring->chunks[sequence % RS_RING_CHUNKS];
+    const struct rs_chunk *chunk = &writer->ring->slots[slot];
     if (!rs_file_size_is_allowed((sequence + 1) * RS_SPILL_STRIDE) ||
         !rs_path(path, RS_SPILL_FILE, writer->control->spool, writer->incarnation, writer->index))
         return false;
-    /* Opened each time: a descriptor that we kept could be closed and reused by the program. */
     RS_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return false;
-    writer->ring->has_spilled = true;
     return pwrite(fd, chunk, sizeof *chunk, (off_t)(sequence * RS_SPILL_STRIDE)) == sizeof *chunk;
 }
 
+static bool spill(struct rs_ring_writer *writer, uint64_t sequence, uint8_t slot)
+{
+    struct rs_control *control = writer->control;
+    if (writer->retry_ns && rs_now() < writer->retry_ns)
+        return false;
+    if (control->spilled_count >= control->spill_budget || !write_spill(writer, sequence, slot)) {
+        writer->retry_ns = rs_now() + RETRY_NS;
+        rs_control_wake(control);
+        return false;
+    }
+    /* In this order, the agent never gives back more than was taken. */
+    control->spilled_count++;
+    writer->ring->last_spilled = sequence;
+    writer->ring->spilled_count++;
+    return true;
+}
+
+/* Takes the slot of the oldest chunk if that is stored, else a new one, else spills the oldest. */
 static bool advance(struct rs_ring_writer *writer, uint64_t ticks)
 {
     /* The page reads as zeros once another thread has left the recording. */
@@ -51,18 +102,18 @@ static bool advance(struct rs_ring_writer *writer, uint64_t ticks)
         return false;
     uint64_t next = writer->sequence + 1;
     uint64_t unstored = next - RS_MAX(writer->ring->stored >> 16, 1);
-    if (unstored >= RS_RING_CHUNKS) {
-        if (writer->retry_ns && rs_now() < writer->retry_ns)
+    uint64_t oldest = next - writer->slot_count;
+    uint8_t slot = (uint8_t)(writer->ring->slot_of[oldest % RS_RING_SLOTS] % writer->slot_count);
+    if (unstored >= writer->slot_count) {
+        if (grow(writer))
+            slot = (uint8_t)(writer->slot_count - 1);
+        else if (!spill(writer, oldest, slot))
             return false;
-        if (unstored > SPILL_BUDGET_CHUNKS || !spill(writer, next - RS_RING_CHUNKS)) {
-            writer->retry_ns = rs_now() + SPILL_RETRY_NS;
-            rs_control_wake(writer->control);
-            return false;
-        }
     }
     writer->retry_ns = 0;
-    start_chunk(writer, ticks);
-    if (unstored % RS_RING_CHUNKS == RS_RING_CHUNKS / 2)
+    start_chunk(writer, slot, ticks);
+    bool cannot_grow = writer->grow_ns && writer->slot_count <= WAKE_CHUNKS;
+    if (unstored % WAKE_CHUNKS == 0 || (cannot_grow && unstored == writer->slot_count / 2))
         rs_control_wake(writer->control);
     return true;
 }
@@ -104,8 +155,9 @@ bool rs_ring_write(struct rs_ring_writer *writer, const struct rs_event *event)
     struct field name = event->name_id ? (struct field){0} : fit(event->name, RS_MAX_NAME);
     struct field text = fit(event->text, RS_MAX_TEXT);
     size_t words = RS_LONG_WORDS + (name.size + 7) / 8 + (text.size + 7) / 8;
-    bool fits = writer->used_words + words <= RS_CHUNK_WORDS;
-    if ((!fits || (event->ticks - writer->base_ticks) >> 48) && !advance(writer, event->ticks))
+    size_t used = writer->used_words + words;
+    if ((used > RS_USUAL_WORDS || (event->ticks - writer->base_ticks) >> 48) &&
+        !advance(writer, event->ticks) && (event->type != RS_EVENT_END || used > RS_CHUNK_WORDS))
         return false;
 
     uint64_t fixed[RS_LONG_WORDS] = {
@@ -126,16 +178,22 @@ bool rs_ring_write(struct rs_ring_writer *writer, const struct rs_event *event)
     return true;
 }
 
-static struct rs_ring *create_ring(const char *directory, uint64_t incarnation, uint32_t index)
+static bool create_ring(struct rs_ring_writer *writer, const char *directory)
 {
     char path[PATH_MAX];
-    if (!rs_path(path, RS_RING_FILE, directory, incarnation, index))
-        return NULL;
-    RS_AUTO_CLOSE int fd = rs_create_allocated(path, sizeof(struct rs_ring));
-    struct rs_ring *ring = rs_map_shared(fd, sizeof *ring);
-    if (fd >= 0 && !ring)
-        unlink(path);
-    return ring;
+    if (!rs_path(path, RS_RING_FILE, directory, writer->incarnation, writer->index) ||
+        !rs_file_size_is_allowed(sizeof *writer->ring))
+        return false;
+    RS_AUTO_CLOSE int fd = rs_create_allocated(path, offsetof(struct rs_ring, slots[1]));
+    if (fd < 0)
+        return false;
+    if (ftruncate(fd, sizeof *writer->ring) == 0 && (writer->path = strdup(path)) &&
+        (writer->ring = rs_map_shared(fd, sizeof *writer->ring)))
+        return true;
+    free(writer->path);
+    writer->path = NULL;
+    unlink(path);
+    return false;
 }
 
 bool rs_ring_writer_open(struct rs_ring_writer *writer, const char *directory,
@@ -143,22 +201,19 @@ bool rs_ring_writer_open(struct rs_ring_writer *writer, const char *directory,
                          uint32_t generation)
 {
     uint32_t index = header->ring_count;
-    if (index >= RS_MAX_RINGS)
-        return false;
-    struct rs_ring *ring = create_ring(directory, header->incarnation, index);
-    if (!ring)
-        ring = create_ring(control->spool, header->incarnation, index);
-    if (!ring)
-        return false;
     *writer = (struct rs_ring_writer){
         .next_span = (uint64_t)generation << RS_SPAN_GENERATION_SHIFT |
                      (uint64_t)index << RS_SPAN_RING_SHIFT | 1,
-        .ring = ring,
+        .slot_count = 1,
         .control = control,
         .incarnation = header->incarnation,
         .index = index,
     };
-    start_chunk(writer, rs_ticks(control->use_counter));
+    if (index >= RS_MAX_RINGS ||
+        (!create_ring(writer, directory) && !create_ring(writer, control->spool)))
+        return false;
+    writer->ring->slot_count = writer->slot_count;
+    start_chunk(writer, 0, rs_ticks(control->use_counter));
     header->ring_count = index + 1;
     return true;
 }
@@ -166,4 +221,5 @@ bool rs_ring_writer_open(struct rs_ring_writer *writer, const char *directory,
 void rs_ring_writer_close(struct rs_ring_writer *writer)
 {
     munmap(writer->ring, sizeof *writer->ring);
+    free(writer->path);
 }

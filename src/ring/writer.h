@@ -4,6 +4,9 @@
 #include "ring/control.h"
 #include "ring/layout.h"
 
+/* The end of each chunk is kept for the ends of spans, for when no further chunk can be had. */
+#define RS_USUAL_WORDS (RS_CHUNK_WORDS - 32 * RS_LONG_WORDS)
+
 struct rs_ring_writer {
     struct rs_chunk *chunk;
     uint64_t used_words;
@@ -12,6 +15,10 @@ struct rs_ring_writer {
     uint64_t sequence;
     /* After a failed spill, events are dropped without another try until then. */
     uint64_t retry_ns;
+    /* After the ring failed to grow, it does not try again until then. */
+    uint64_t grow_ns;
+    uint32_t slot_count;
+    char *path;
     struct rs_ring *ring;
     struct rs_control *control;
     uint64_t incarnation;
@@ -30,7 +37,7 @@ static inline bool rs_ring_write_short(struct rs_ring_writer *writer, enum rs_ev
 {
     uint64_t offset = ticks - writer->base_ticks;
     uint64_t used = writer->used_words;
-    if (RS_UNLIKELY(used == RS_CHUNK_WORDS || offset >> 48))
+    if (RS_UNLIKELY(used >= RS_USUAL_WORDS || offset >> 48))
         return false;
     struct rs_chunk *chunk = writer->chunk;
     writer->used_words = used + 1;

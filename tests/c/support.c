@@ -32,6 +32,7 @@ int scratch_create(void **state)
     rs_path(control->spool, "%s/spool", scratch->root);
     assert_true(rs_make_directories(control->spool, 0700));
     rs_path(control->segments, "%s/" RS_DATA_DIRECTORY "/host", scratch->output);
+    control->spill_budget = 10000;
     control->use_counter = rs_counter_is_trustworthy();
     control->origin = rs_clock_anchor_now(control->use_counter);
     control->lease_end_ns = rs_now() + 60 * RS_SECOND;

@@ -25,7 +25,7 @@ static pthread_t start_recording(struct scratch *scratch)
 {
     pthread_t agent;
     assert_int_equal(pthread_create(&agent, NULL, run_agent, scratch), 0);
-    assert_int_equal(rayscope_internal_attach(scratch->directory, 0), 0);
+    assert_int_equal(rs_recorder.attach(scratch->directory, 0), 0);
     return agent;
 }
 
@@ -55,9 +55,9 @@ static void *write_spans(void *errno_kept)
 {
     errno = EDOM;
     for (int i = 0; i < SPANS; i++) {
-        uint64_t span = rayscope_internal_begin(&outer);
-        rayscope_internal_end(rayscope_internal_begin(&inner));
-        rayscope_internal_end(i % 100 ? span : atomic_exchange(&handed_over, span));
+        uint64_t span = rs_recorder.begin(&outer);
+        rs_recorder.end(rs_recorder.begin(&inner));
+        rs_recorder.end(i % 100 ? span : atomic_exchange(&handed_over, span));
     }
     *(bool *)errno_kept = errno == EDOM;
     return NULL;
@@ -74,7 +74,7 @@ static void spans_of_many_threads_all_arrive(void **state)
         pthread_join(threads[i], NULL);
         assert_true(errno_kept[i]);
     }
-    rayscope_internal_detach();
+    rs_recorder.detach();
     stop_agent(*state, agent);
 
     struct rs_span_stats stats = {0};
@@ -100,15 +100,15 @@ static void the_same_without_the_cpus_counter(void **state)
 static void a_process_leaves_a_recording_that_has_ended(void **state)
 {
     pthread_t agent = start_recording(*state);
-    uint64_t span = rayscope_internal_begin(&outer);
+    uint64_t span = rs_recorder.begin(&outer);
     assert_int_not_equal(span, 0);
     stop_agent(*state, agent);
     for (int i = 0; i < 2 * RS_CHUNK_WORDS; i++)
-        rayscope_internal_end(rayscope_internal_begin(&inner));
+        rs_recorder.end(rs_recorder.begin(&inner));
     assert_int_equal(rs_recorder_generation(), 0);
-    assert_int_equal(rayscope_internal_begin(&inner), 0);
-    rayscope_internal_end(span);
-    rayscope_internal_detach();
+    assert_int_equal(rs_recorder.begin(&inner), 0);
+    rs_recorder.end(span);
+    rs_recorder.detach();
 
     struct rs_span_stats stats = {0};
     read_stats(*state, &stats);

@@ -20,7 +20,7 @@ static void open_reader(struct ends *ends, const struct scratch *scratch)
 {
     rs_ring_reader_destroy(ends->reader);
     ends->reader = rs_ring_reader_create(scratch->directory, scratch->control->spool,
-                                         ends->header.incarnation, 0);
+                                         scratch->control, ends->header.incarnation, 0);
     assert_non_null(ends->reader);
 }
 
@@ -99,7 +99,7 @@ static void a_new_reader_goes_on_from_what_was_acknowledged(void **state)
 {
     struct ends *ends = open_ends(*state);
     write_events(ends);
-    assert_true(ends->writer.ring->has_spilled);
+    assert_true(ends->writer.ring->spilled_count);
     for (uint64_t stored = 0; stored < EVENTS; ends->next = stored) {
         read_events(ends, stored + random_below(30000));
         rs_ring_acknowledge(ends->reader);

@@ -16,13 +16,20 @@ if TYPE_CHECKING:
 _DRIVER = f"{__name__}.driver"
 
 
+def report(what: str, cause: str, error: BaseException | None = None) -> None:
+    """Have the recording say what it lacks, once for each process and cause."""
+    session = _session.current()
+    if session and (what, cause) not in session.reported:
+        session.reported.add((what, cause))
+        session.lose(what, f"{cause}: {type(error).__name__}: {error}" if error else cause)
+
+
 def guarded(what: str, action: Callable[..., object], *arguments: object) -> None:
     """Run one of our hooks. If it fails, the job goes on and the recording says what it lacks."""
     try:
         action(*arguments)
     except Exception as error:
-        if session := _session.current():
-            session.lose(what, f"rayscope's hook into Ray failed: {type(error).__name__}: {error}")
+        report(what, "rayscope's hook into Ray failed", error)
 
 
 def _install() -> None:

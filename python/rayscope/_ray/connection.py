@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from rayscope import _session
-from rayscope._ray import driver, guarded, private, worker
+from rayscope._ray import driver, guarded, private, timeline, worker
 
 
 def install() -> None:
+    timeline.follow_calls()
     private.on_connection(
         lambda: guarded("tasks", _connected, False), lambda: guarded("events", driver.release)
     )

@@ -10,26 +10,39 @@ import functools
 import gc
 import json
 import os
+import sys
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
+from operator import attrgetter
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import ray
 from ray._private import worker as _worker
 
+from rayscope import _recorder
+from rayscope._ray import report
+from rayscope._ray.bootstrap import TASK_PREFIX
+
 HOOK_VARIABLE = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 _NAMESPACE = b"rayscope"
 _TIMEOUT_S = 5
+_PROFILE_PARAMETERS = ("event_type", "extra_data")
 
-_wrapped: set[tuple[object, str]] = set()
+_wrapped: set[tuple[object, str, str]] = set()
 
 
-def _wrap(owner: object, name: str, wrap: Callable[[Any], Any]) -> None:
+def _wrap(owner: object, name: str, wrap: Callable[[Any], Any], purpose: str = "") -> None:
     """Once for the life of the process. A wrapper does nothing outside a recording."""
-    if (owner, name) not in _wrapped:
+    if (owner, name, purpose) not in _wrapped:
         original = getattr(owner, name)
         setattr(owner, name, functools.wraps(original, updated=())(wrap(original)))
-        _wrapped.add((owner, name))
+        _wrapped.add((owner, name, purpose))
+
+
+def _hook(owner: object, name: str, kind: str, *context: object) -> None:
+    """Wrap a function in one of the hooks that are written in C."""
+    _wrap(owner, name, lambda original: _recorder.hook(kind, original, context, report), kind)
 
 
 def on_connection(after_connect: Callable[[], None], before_disconnect: Callable[[], None]) -> None:
@@ -72,16 +85,128 @@ def on_job_config(edit: Callable[[Any], None]) -> None:
     _wrap(ray.job_config.JobConfig, "_serialize", wrap)
 
 
-def on_task(around: Callable[[Any, str, str], Any]) -> None:
+def hook_tasks(describe: Callable[[str, str], tuple[str | None, str | None, bool]]) -> None:
     """Ray runs each task inside a context manager that sets the process's title.
 
-    `around` gets that one, the task's title and the idle title, and returns the one to use.
+    `describe` gets a task's title and the idle one. It returns the task's name, or None to leave it
+    out, its operator, and whether it is async.
     """
+    core = _worker.global_worker.core_worker
+    getters = core.get_current_task_id, core.get_current_task_attempt_number
+    _hook(_worker, "_changeproctitle", "task", describe, *getters)
+
+
+def hook_phases() -> None:
+    """Ray notes where a task's call starts and ends in its log files."""
+    _hook(_worker.Worker, "record_task_log_end", "execute end")
+    _hook(_worker.Worker, "record_task_log_start", "execute start")
+
+
+def hook_failures() -> None:
+    _hook(ray._private.utils, "format_error_message", "failure")
+
+
+def hook_function_calls() -> None:
+    _hook_submit(ray.remote_function.RemoteFunction, "_remote", attrgetter("_function_name"))
+
+
+def hook_actor_creation() -> None:
+    _hook_submit(ray.actor.ActorClass, "_remote", attrgetter("__ray_metadata__.class_name"))
+
+
+def hook_actor_calls() -> None:
+    _hook_submit(ray.actor.ActorHandle, "_actor_method_call", None)
+
+
+def _hook_submit(owner: type, name: str, name_of: Callable[[Any], str] | None) -> None:
+    _hook(owner, name, "submit", ray.ObjectRef, TASK_PREFIX, name_of, _submitted_task)
+
+
+def _submitted_task(result: Any) -> Any:
+    """The task's id, or that of one of its objects, from what its submission returned."""
+    if isinstance(result, ray._raylet.ObjectRefGenerator):
+        return result.completed()
+    if type(result) is ray.actor.ActorHandle:
+        return ray.TaskID.for_actor_creation_task(result._ray_actor_id)
+    if isinstance(result, list) and result and type(result[0]) is ray.ObjectRef:
+        return result[0]
+    if is_connected():
+        report("links", "Ray does not give the id of a task that has num_returns=0")
+    return None
+
+
+def hook_put() -> None:
+    _hook(_worker.Worker, "put_object", "put")
+
+
+def hook_serialization() -> None:
+    _hook(ray._private.serialization.SerializationContext, "serialize", "serialize")
+
+
+def hook_deserialization() -> None:
+    _hook(_worker.Worker, "deserialize_objects", "deserialize", ray.exceptions.RayError)
+
+
+def on_profile(around: Callable[[Any, Any, Any], Any]) -> None:
+    """`around` gets the arguments of Ray's `profile` and its result, or None if that does nothing.
+
+    It returns what to use in its place, or None.
+    """
+    from ray._private import profiling
+
+    function, idle = profiling.profile, profiling.NULL_LOG_SPAN
+    if hasattr(profiling, "_rayscope"):
+        return
+    if function.__code__.co_varnames[: function.__code__.co_argcount] != _PROFILE_PARAMETERS:
+        raise TypeError("profile() has other parameters than we know")
+    original = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+
+    def forward(event_type: Any, extra_data: Any) -> Any:
+        theirs = original(event_type, extra_data)
+        return around(event_type, extra_data, None if theirs is idle else theirs) or theirs
+
+    def profile(event_type: Any, extra_data: Any = None) -> Any:
+        return globals()["_rayscope"](event_type, extra_data)
+
+    # The function itself is changed, as the program may have imported it by name already.
+    profiling._rayscope = forward
+    function.__code__ = profile.__code__
+
+
+def on_class_load(around: Callable[[], AbstractContextManager[object]]) -> None:
+    """For unpickling an actor's class, and so for the imports that it needs."""
 
     def wrap(original: Any) -> Any:
-        return lambda title, idle_title: around(original(title, idle_title), title, idle_title)
+        def load(*args: Any, **kwargs: Any) -> Any:
+            with around():
+                return original(*args, **kwargs)
 
-    _wrap(_worker, "_changeproctitle", wrap)
+        return load
+
+    _wrap(ray._private.function_manager.FunctionActorManager, "_load_actor_class_from_gcs", wrap)
+
+
+def before_task_loop(action: Callable[[], None]) -> None:
+    original = _worker.Worker.main_loop
+
+    def bind(worker: Any) -> Any:
+        _worker.Worker.main_loop = original
+        action()
+        return worker.main_loop
+
+    # A wrapper would be at the root of every stack.
+    _worker.Worker.main_loop = property(bind)
+
+
+def launch_time() -> float | None:
+    """When the raylet started this worker, in Unix seconds. None if it has run a task."""
+    if _worker.global_worker.function_actor_manager.execution_infos:
+        return None
+    for argument in sys.argv:
+        option, _, value = argument.partition("=")
+        if option == "--worker-launch-time-ms":
+            return int(value) / 1000
+    raise LookupError("the worker has no --worker-launch-time-ms")
 
 
 def on_submission(edit: Callable[[dict[str, Any]], None]) -> None:
@@ -151,22 +276,17 @@ def identity() -> dict[str, str]:
     }
 
 
-def current_task() -> tuple[Any, int, Any, bool]:
-    """The task's id and attempt, its actor's id or None, and whether that actor is async."""
+def current_actor() -> tuple[str | None, bool]:
+    """The id of the actor that this worker is, if any, and whether that is async."""
     core = _worker.global_worker.core_worker
     actor_id = core.get_actor_id()
-    return (
-        core.get_current_task_id(),
-        core.get_current_task_attempt_number(),
-        None if actor_id.is_nil() else actor_id,
-        core.current_actor_is_asyncio(),
-    )
+    return None if actor_id.is_nil() else actor_id.hex(), bool(core.current_actor_is_asyncio())
 
 
-def async_task_variable() -> ContextVar[Any]:
-    """In an async actor's coroutines, it holds the id of their task."""
-    variable: ContextVar[Any] = ray._raylet.async_task_id
-    return variable
+def runs_map_operator() -> bool:
+    """Whether the present task is one of Ray Data's, which are named after their operator."""
+    function: str = _worker.global_worker.core_worker.get_current_task_function_name()
+    return function.startswith("ray.data.") and function.endswith("._map_task")
 
 
 def held_actors() -> list[Any]:

@@ -1,0 +1,26 @@
+/* The Ray task that a thread is running, and the phase that it is in. */
+#pragma once
+
+#include "extension/hooks.h"
+
+enum rs_task_phase { RS_PHASE_ARGUMENTS, RS_PHASE_BETWEEN, RS_PHASE_EXECUTE, RS_PHASE_STORE };
+
+struct rs_task {
+    PyObject_HEAD
+    /* Ray's own context manager, Ray's id object, and our description. */
+    PyObject *inner, *id_object, *description;
+    struct rs_ray_id id;
+    uint64_t span, phase_span;
+    enum rs_task_phase phase;
+    /* It runs on a fiber, which hands its arguments and its call to an event loop. */
+    bool is_async;
+    bool failed;
+    uint64_t output_bytes;
+    uint32_t yielded;
+};
+
+/* On an async actor's fiber thread: the one that last passed a hook. */
+extern _Thread_local struct rs_task *rs_running_task;
+extern bool rs_phases_are_hooked;
+
+bool rs_task_hooks_initialise(void);

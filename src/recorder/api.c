@@ -1,0 +1,96 @@
+/* The functions of rayscope.h. */
+#include "rayscope.h"
+
+#include "base/files.h"
+#include "recorder/events.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+/* A note needs no ring, so an agent of any release can read it. */
+static void report_other_release(const char *directory)
+{
+    static const char note[] = "loss\0source\0sspans\0cause\0sa program is linked with "
+                               "librayscope " RAYSCOPE_VERSION "; link it with the release that "
+                               "records it";
+    char draft[PATH_MAX];
+    char path[PATH_MAX];
+    if (rs_path(draft, "%s/library-%d", directory, getpid()) && rs_path(path, "%s.note", draft) &&
+        rs_write_file(AT_FDCWD, draft, (struct rs_slice){note, sizeof note - 1}, 0600))
+        rename(draft, path);
+}
+
+/* Before the constructors of a program that links us statically, which may record spans. */
+__attribute__((constructor(101))) static void join_inherited_recording(void)
+{
+    int saved_errno = errno;
+    rs_recorder_find();
+    const char *directory = secure_getenv("RAYSCOPE_SESSION");
+    if (directory && *directory &&
+        rs_recorder.attach(directory, RS_PROCESS_NATIVE | RS_PROCESS_SAMPLED) == EPROTO)
+        report_other_release(directory);
+    errno = saved_errno;
+}
+
+rayscope_span rayscope_begin(const char *name)
+{
+    return rs_recorder.begin_text(name);
+}
+
+void rayscope_end(rayscope_span span)
+{
+    rs_recorder.end(span);
+}
+
+static void set(rayscope_span span, const char *key, struct rs_value value)
+{
+    if (span)
+        rs_record_value(span, &(struct rs_name){rs_bounded_text(key, RS_MAX_NAME)}, value);
+}
+
+void rayscope_set_string(rayscope_span span, const char *key, const char *value)
+{
+    if (span)
+        set(span, key, rs_text_value(rs_bounded_text(value, RS_MAX_TEXT)));
+}
+
+void rayscope_set_int(rayscope_span span, const char *key, int64_t value)
+{
+    set(span, key, rs_integer_value(value));
+}
+
+void rayscope_set_float(rayscope_span span, const char *key, double value)
+{
+    set(span, key, (struct rs_value){.type = RS_VALUE_FLOAT, .bits = rs_double_to_bits(value)});
+}
+
+void rayscope_set_bool(rayscope_span span, const char *key, bool value)
+{
+    set(span, key, (struct rs_value){.type = RS_VALUE_BOOLEAN, .bits = value});
+}
+
+rayscope_span rayscope_begin_point(const char *name)
+{
+    return rs_recorder.begin_text_with(name, RS_BEGIN_POINT);
+}
+
+void rayscope_point(const char *name)
+{
+    rayscope_end(rayscope_begin_point(name));
+}
+
+void rayscope_counter(const char *name, double value)
+{
+    if (rs_recorder_generation())
+        rs_record_counter(&(struct rs_name){rs_bounded_text(name, RS_MAX_NAME)}, value);
+}
+
+bool rayscope_flush(void)
+{
+    int saved_errno = errno;
+    struct rs_control *control = rs_recorder.control();
+    bool flushed = control && rs_control_flush(control, RS_FLUSH_TIMEOUT_NS);
+    errno = saved_errno;
+    return flushed;
+}
