@@ -8,19 +8,26 @@
 #define RAYSCOPE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+#if __has_attribute(noplt)
+#define RAYSCOPE_API __attribute__((visibility("default"), noplt))
+#else
 #define RAYSCOPE_API __attribute__((visibility("default")))
+#endif
 
 /* A span that is open, or 0 for one that is not recorded. Every function takes either. */
 typedef uint64_t rayscope_span;
 
 /* Its parent is the span or Ray task that is open on this thread, in any language. */
 RAYSCOPE_API rayscope_span rayscope_begin(const char *name);
+/* The same for a name that need not end in a NUL. */
+RAYSCOPE_API rayscope_span rayscope_begin_sized(const char *name, size_t size);
 /* Once for each span, from any thread and in any order. */
 RAYSCOPE_API void rayscope_end(rayscope_span span);
 
@@ -45,6 +52,14 @@ RAYSCOPE_API bool rayscope_flush(void);
 #ifdef __cplusplus
 }
 #endif
+
+/* The compiler knows the size of a literal, which makes it quicker to look up. */
+static inline rayscope_span rayscope_begin_inline_(const char *name)
+{
+    return rayscope_begin_sized(name, name ? __builtin_strlen(name) : 0);
+}
+
+#define rayscope_begin(name) rayscope_begin_inline_(name)
 
 #define RAYSCOPE_JOIN_(a, b) a##b
 #define RAYSCOPE_UNIQUE_(number) RAYSCOPE_JOIN_(rayscope_scope_, number)

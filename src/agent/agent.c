@@ -21,6 +21,8 @@
 #define MAX_SAMPLE_GAP_NS RS_SECOND
 /* Ring words per process between two stores, and two looks at the sampling clock. */
 #define DRAIN_SLICE 65536
+/* For this long after it was last behind, the agent prefers speed to size. */
+#define HURRY_NS (100 * RS_MILLISECOND)
 /* With this much that the disk will not take, events stay in the rings, which count what is lost.
  */
 #define MAX_BACKLOG ((size_t)16 << 20)
@@ -37,7 +39,9 @@ struct agent {
     uint64_t next_discover, next_descendants, next_store, next_clock;
     uint64_t skipped_rounds, rounds_over_budget;
     uint64_t max_size;
-    uint32_t flush_done;
+    uint32_t flush_done, registrations;
+    bool is_behind;
+    uint64_t hurry_until;
 };
 
 static volatile sig_atomic_t terminated;
@@ -105,6 +109,8 @@ static void sample(struct agent *agent, uint64_t now)
 
 static void discover(struct agent *agent, uint64_t now)
 {
+    agent->next_discover = now + DISCOVER_INTERVAL_NS;
+    agent->registrations = agent->context.control->registrations;
     rs_process_table_discover(&agent->processes);
     rs_notes_collect(&agent->notes, &agent->context, ".note");
     if (agent->sample_period && now >= agent->next_descendants) {
@@ -129,6 +135,10 @@ static bool drain(struct agent *agent)
         else if (process->ended)
             rs_process_table_finish(&agent->processes, i);
     }
+    uint64_t now = agent->context.scale.latest.ns;
+    if (!complete)
+        agent->hurry_until = now + HURRY_NS;
+    rs_segment_hurry(agent->context.writer, now < agent->hurry_until);
     return complete;
 }
 
@@ -231,18 +241,21 @@ static uint64_t step(struct agent *agent, bool woken)
     uint64_t now = rs_now();
     if (now >= agent->next_sample)
         sample(agent, now);
-    if (woken || flushing || now >= agent->next_discover) {
+    bool looks =
+        flushing || now >= agent->next_discover || control->registrations != agent->registrations;
+    if (looks)
         discover(agent, now);
-        if (flushing)
-            catch_up(agent);
+    if (flushing)
+        catch_up(agent);
+    if (looks || woken || agent->is_behind) {
         bool complete = drain(agent);
+        agent->is_behind = !complete && !is_blocked(agent);
         if (woken || flushing || !complete || now >= agent->next_store)
             store(agent, now);
-        agent->next_discover = complete || is_blocked(agent) ? now + DISCOVER_INTERVAL_NS : now;
     }
     if (flushing)
         rs_control_flushed(control, agent->flush_done = flush_requested);
-    return RS_MIN(agent->next_sample, agent->next_discover);
+    return agent->is_behind ? now : RS_MIN(agent->next_sample, agent->next_discover);
 }
 
 /* Returns the host's lock, so that nobody registers with an agent that is about to end. */

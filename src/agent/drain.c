@@ -1,5 +1,6 @@
 #include "agent/drain.h"
 
+#include "agent/plain_spans.h"
 #include "format/attributes.h"
 
 /* In ticks. An event this far ahead of the clock has a wrong time, and is not waited for. */
@@ -204,10 +205,17 @@ static size_t take_earliest(struct merge *merge, size_t limit)
     size_t taken = 0;
     const struct rs_event *event;
     while ((event = next_due(merge, ring)) && event->ticks <= until && taken < limit) {
+        uint64_t sample_ns = merge->next_sample < process->samples.count
+                                 ? process->samples.items[merge->next_sample].time
+                                 : UINT64_MAX;
+        size_t plain =
+            rs_take_plain_spans(process, ring, RS_MIN(until, scale->latest.ticks), sample_ns);
+        taken += plain;
+        if (plain)
+            continue;
         uint64_t time = rs_ticks_to_ns(scale, RS_MIN(event->ticks, scale->latest.ticks));
         process->clock_ns = time = RS_MAX(time, process->clock_ns);
-        if (merge->next_sample < process->samples.count &&
-            process->samples.items[merge->next_sample].time <= time)
+        if (sample_ns <= time)
             write_samples_until(merge, time);
         taken += 1 + (event->name.size + event->text.size) / 8;
         apply(process, ring, event, time);

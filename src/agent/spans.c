@@ -67,17 +67,17 @@ static inline struct rs_open_span *find_on_lane(const struct rs_spans *spans, ui
     if (rs_span_ring(id) >= spans->lanes.count)
         return NULL;
     const struct rs_lane *lane = lane_of(spans, id);
+    struct rs_open_span *open = lane->open.items;
     size_t high = lane->open.count;
-    for (size_t low = high > 2 ? high - 2 : 0; high; low /= 2) {
-        if (lane->open.items[low].id > id) {
-            high = low;
-            continue;
-        }
-        while (high - low > 1)
-            *(lane->open.items[(low + high) / 2].id > id ? &high : &low) = (low + high) / 2;
-        return lane->open.items[low].id == id ? &lane->open.items[low] : NULL;
+    size_t low = high > 2 && open[high - 2].id <= id ? high - 2 : 0;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (open[middle].id > id)
+            high = middle;
+        else
+            low = middle;
     }
-    return NULL;
+    return high && open[low].id == id ? &open[low] : NULL;
 }
 
 struct rs_open_span *rs_spans_find(const struct rs_spans *spans, uint64_t id)

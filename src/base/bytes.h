@@ -85,7 +85,7 @@ static inline struct rs_slice rs_buffer_slice(const struct rs_buffer *buffer)
 /* `out` has room for RS_VARINT_MAX bytes. Returns the next free byte. */
 static inline char *rs_varint_encode(char *out, uint64_t value)
 {
-    for (; value >= 0x80; value >>= 7)
+    for (; RS_UNLIKELY(value >= 0x80); value >>= 7)
         *out++ = (char)(value | 0x80);
     *out++ = (char)value;
     return out;

@@ -3,7 +3,6 @@
 #include "base/hash.h"
 
 #define MARK_SIZE 8
-#define COMPRESSION_LEVEL 1
 
 static const char segment_magic[] = "RAYSCOPE";
 static const char block_sync[] = "\xb7RSBLK\r\n";
@@ -45,9 +44,11 @@ static void put_time_range(const struct rs_rows *rows, struct rs_buffer *out)
     const struct rs_schema *schema = &rs_schemas[rows->kind];
     uint64_t first = schema->time < 0 ? 0 : UINT64_MAX;
     uint64_t last = 0;
+    int duration = RS_MAX(schema->duration, 0);
+    uint64_t duration_mask = schema->duration < 0 ? 0 : UINT64_MAX;
     for (size_t i = 0; schema->time >= 0 && i < rows->rows.count; i++) {
         const uint64_t *cells = rows->rows.items[i].cells;
-        uint64_t end = cells[schema->time] + (schema->duration < 0 ? 0 : cells[schema->duration]);
+        uint64_t end = cells[schema->time] + (cells[duration] & duration_mask);
         first = RS_MIN(first, cells[schema->time]);
         last = RS_MAX(last, end);
     }
@@ -55,8 +56,8 @@ static void put_time_range(const struct rs_rows *rows, struct rs_buffer *out)
     rs_buffer_put_fixed(out, last, 8);
 }
 
-void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, struct rs_buffer *scratch,
-                     struct rs_buffer *out)
+void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, int level,
+                     struct rs_buffer *scratch, struct rs_buffer *out)
 {
     scratch->count = 0;
     rs_rows_encode(rows, scratch);
@@ -65,8 +66,8 @@ void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, struct r
     size_t room = ZSTD_compressBound(scratch->count);
     RS_RESERVE(*out, start + RS_BLOCK_HEADER_SIZE + room);
     char *payload = out->items + start + RS_BLOCK_HEADER_SIZE;
-    size_t size = ZSTD_compressCCtx(compressor, payload, room, scratch->items, scratch->count,
-                                    COMPRESSION_LEVEL);
+    size_t size =
+        ZSTD_compressCCtx(compressor, payload, room, scratch->items, scratch->count, level);
     /* Only a lack of memory can fail it. An empty payload is then read as a damaged block. */
     if (ZSTD_isError(size))
         size = 0;

@@ -12,9 +12,9 @@ void rs_segment_header_encode(struct rs_buffer *out);
 /* The format version, or 0 if the bytes do not start with a whole, undamaged header. */
 uint32_t rs_segment_header_decode(struct rs_slice bytes);
 
-/* `scratch` is working space that the caller keeps between calls. */
-void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, struct rs_buffer *scratch,
-                     struct rs_buffer *out);
+/* `level` is zstd's. `scratch` is working space that the caller keeps between calls. */
+void rs_block_encode(const struct rs_rows *rows, ZSTD_CCtx *compressor, int level,
+                     struct rs_buffer *scratch, struct rs_buffer *out);
 
 struct rs_block {
     uint32_t kind, row_count, raw_size, checksum;

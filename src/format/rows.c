@@ -25,21 +25,32 @@ static unsigned varying_columns(const struct rs_rows *rows)
     return varying;
 }
 
+static inline char *encode_numbers(const struct rs_rows *rows, size_t column, bool as_differences,
+                                   char *out)
+{
+    const struct rs_row *end = rows->rows.items + rows->rows.count;
+    uint64_t previous = 0;
+#pragma GCC unroll 4
+    for (const struct rs_row *row = rows->rows.items; row < end; row++) {
+        uint64_t cell = row->cells[column];
+        out = rs_varint_encode(out, as_differences ? rs_zigzag(cell - previous) : cell);
+        previous = cell;
+    }
+    return out;
+}
+
 static char *encode_cells(const struct rs_rows *rows, size_t column, enum encoding encoding,
                           char *out)
 {
-    const struct rs_row *row = rows->rows.items;
-    size_t count = encoding == CONSTANT ? 1 : rows->rows.count;
-    uint64_t previous = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t cell = row[i].cells[column];
-        if (encoding == BYTES) {
-            struct rs_slice bytes = rs_rows_bytes(rows, cell);
-            out = mempcpy(rs_varint_encode(out, bytes.size), bytes.data, bytes.size);
-        } else {
-            out = rs_varint_encode(out, encoding == DELTA ? rs_zigzag(cell - previous) : cell);
-            previous = cell;
-        }
+    if (encoding == CONSTANT)
+        return rs_varint_encode(out, rows->rows.items[0].cells[column]);
+    if (encoding == PLAIN)
+        return encode_numbers(rows, column, false, out);
+    if (encoding == DELTA)
+        return encode_numbers(rows, column, true, out);
+    for (size_t i = 0; i < rows->rows.count; i++) {
+        struct rs_slice bytes = rs_rows_bytes(rows, rows->rows.items[i].cells[column]);
+        out = mempcpy(rs_varint_encode(out, bytes.size), bytes.data, bytes.size);
     }
     return out;
 }

@@ -11,8 +11,10 @@
 #include <inttypes.h>
 
 /* Small enough to stay in the CPU's cache while it is encoded. */
-#define BLOCK_ROWS 4096
+#define BLOCK_ROWS 3072
 #define BLOCK_BYTES ((size_t)1 << 20)
+#define USUAL_LEVEL 1
+#define HURRIED_LEVEL (-50)
 #define SEGMENT_BYTES ((size_t)64 << 20)
 #define DICTIONARY_BYTES ((size_t)4 << 20)
 
@@ -23,7 +25,7 @@ struct rs_segment_writer {
     unsigned number;
     size_t file_size;
     uint64_t total_size;
-    bool started;
+    bool started, hurried;
     struct rs_rows tables[RS_TABLE_LIMIT];
     struct rs_intern strings, frames, stacks;
     struct rs_intern sealed_strings, sealed_frames, sealed_stacks;
@@ -102,17 +104,38 @@ static void encode_tables(struct rs_segment_writer *writer, unsigned last_kind)
         if (!writer->started)
             rs_segment_header_encode(&writer->encoded);
         writer->started = true;
-        rs_block_encode(rows, writer->compressor, &writer->scratch, &writer->encoded);
+        /* Text needs the usual level to shrink at all. */
+        int level = writer->hurried && !rows->bytes.count ? HURRIED_LEVEL : USUAL_LEVEL;
+        rs_block_encode(rows, writer->compressor, level, &writer->scratch, &writer->encoded);
         rs_rows_clear(rows);
     }
 }
 
-uint64_t *rs_segment_add_row(struct rs_segment_writer *writer, enum rs_table_kind kind)
+static inline struct rs_rows *rows_with_room(struct rs_segment_writer *writer,
+                                             enum rs_table_kind kind)
 {
     struct rs_rows *rows = &writer->tables[kind];
     if (RS_UNLIKELY(rows->rows.count >= BLOCK_ROWS || rows->bytes.count >= BLOCK_BYTES))
         encode_tables(writer, kind);
-    return rs_rows_add(rows);
+    return rows;
+}
+
+uint64_t *rs_segment_add_row(struct rs_segment_writer *writer, enum rs_table_kind kind)
+{
+    return rs_rows_add(rows_with_room(writer, kind));
+}
+
+struct rs_row *rs_segment_reserve_rows(struct rs_segment_writer *writer, enum rs_table_kind kind,
+                                       size_t count)
+{
+    struct rs_rows *rows = rows_with_room(writer, kind);
+    RS_RESERVE(rows->rows, rows->rows.count + count);
+    return rows->rows.items + rows->rows.count;
+}
+
+void rs_segment_commit_rows(struct rs_segment_writer *writer, enum rs_table_kind kind, size_t count)
+{
+    writer->tables[kind].rows.count += count;
 }
 
 uint64_t rs_segment_bytes(struct rs_segment_writer *writer, enum rs_table_kind kind,
@@ -220,6 +243,11 @@ int rs_segment_seal(struct rs_segment_writer *writer, uint64_t time)
     if (cause == 0)
         end_segment(writer);
     return cause;
+}
+
+void rs_segment_hurry(struct rs_segment_writer *writer, bool hurried)
+{
+    writer->hurried = hurried;
 }
 
 bool rs_segment_is_full(const struct rs_segment_writer *writer)

@@ -13,6 +13,11 @@ void rs_segment_writer_destroy(struct rs_segment_writer *writer);
 
 /* Adds a row of zeros, to be filled in before the table's next row is added. */
 uint64_t *rs_segment_add_row(struct rs_segment_writer *writer, enum rs_table_kind kind);
+/* Room for `count` rows, at most a few thousand. Fill in some, and then commit that many. */
+struct rs_row *rs_segment_reserve_rows(struct rs_segment_writer *writer, enum rs_table_kind kind,
+                                       size_t count);
+void rs_segment_commit_rows(struct rs_segment_writer *writer, enum rs_table_kind kind,
+                            size_t count);
 /* The cell for a bytes column of the table's newest row. */
 uint64_t rs_segment_bytes(struct rs_segment_writer *writer, enum rs_table_kind kind,
                           struct rs_slice bytes);
@@ -29,6 +34,9 @@ uint32_t rs_segment_carry_stack(struct rs_segment_writer *writer, uint32_t seale
 int rs_segment_store(struct rs_segment_writer *writer);
 /* Stores, and ends the segment. Later rows go to a new one. Returns as rs_segment_store(). */
 int rs_segment_seal(struct rs_segment_writer *writer, uint64_t time);
+
+/* While set, numbers are compressed in a third of the time, to about twice the size. */
+void rs_segment_hurry(struct rs_segment_writer *writer, bool hurried);
 
 /* Whether the file or the dictionaries have grown enough to start a new segment. */
 bool rs_segment_is_full(const struct rs_segment_writer *writer);

@@ -33,26 +33,50 @@ __attribute__((constructor(101))) static void join_inherited_recording(void)
     errno = saved_errno;
 }
 
-rayscope_span rayscope_begin(const char *name)
+/* Reads no further than it takes to know that the text is over `limit`. */
+static struct rs_slice bounded_text(const char *text, size_t limit)
 {
-    return rs_recorder.begin_text(name);
+    return text ? (struct rs_slice){text, strnlen(text, limit + 1)} : (struct rs_slice){"", 0};
+}
+
+static inline struct rs_thread *thread_with_counter(void)
+{
+    struct rs_thread *thread = rs_this_thread;
+    return thread && thread->use_counter ? thread : NULL;
+}
+
+rayscope_span rayscope_begin_sized(const char *name, size_t size)
+{
+    struct rs_thread *thread = thread_with_counter();
+    if (RS_UNLIKELY(!thread || !name ||
+                    atomic_load_explicit(&rs_find_lineage, memory_order_relaxed)))
+        return rs_recorder_generation() ? rs_recorder.begin_text(name, size) : 0;
+    uint64_t span = rs_try_begin_text(thread, true, name, size);
+    return span ? span : rs_recorder.begin_text(name, size);
+}
+
+rayscope_span(rayscope_begin)(const char *name)
+{
+    return rayscope_begin_sized(name, bounded_text(name, RS_MAX_NAME).size);
 }
 
 void rayscope_end(rayscope_span span)
 {
-    rs_recorder.end(span);
+    struct rs_thread *thread = thread_with_counter();
+    if (RS_UNLIKELY(!thread || !rs_try_end(thread, true, span)) && span)
+        rs_recorder.end(span);
 }
 
 static void set(rayscope_span span, const char *key, struct rs_value value)
 {
     if (span)
-        rs_record_value(span, &(struct rs_name){rs_bounded_text(key, RS_MAX_NAME)}, value);
+        rs_record_value(span, &(struct rs_name){bounded_text(key, RS_MAX_NAME)}, value);
 }
 
 void rayscope_set_string(rayscope_span span, const char *key, const char *value)
 {
     if (span)
-        set(span, key, rs_text_value(rs_bounded_text(value, RS_MAX_TEXT)));
+        set(span, key, rs_text_value(bounded_text(value, RS_MAX_TEXT)));
 }
 
 void rayscope_set_int(rayscope_span span, const char *key, int64_t value)
@@ -72,7 +96,7 @@ void rayscope_set_bool(rayscope_span span, const char *key, bool value)
 
 rayscope_span rayscope_begin_point(const char *name)
 {
-    return rs_recorder.begin_text_with(name, RS_BEGIN_POINT);
+    return rs_recorder.begin_text_with(name, bounded_text(name, RS_MAX_NAME).size, RS_BEGIN_POINT);
 }
 
 void rayscope_point(const char *name)
@@ -83,7 +107,7 @@ void rayscope_point(const char *name)
 void rayscope_counter(const char *name, double value)
 {
     if (rs_recorder_generation())
-        rs_record_counter(&(struct rs_name){rs_bounded_text(name, RS_MAX_NAME)}, value);
+        rs_record_counter(&(struct rs_name){bounded_text(name, RS_MAX_NAME)}, value);
 }
 
 bool rayscope_flush(void)

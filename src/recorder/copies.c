@@ -3,7 +3,6 @@
  * A symbol would not do: Python loads its extensions with their symbols out of each other's sight.
  * So each copy has an ELF note that points at its table, and the first in load order serves all. */
 #include "recorder/events.h"
-#include "recorder/state.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,22 +1,9 @@
-/* A plain begin or end is one word, with no lock, system call or allocation. */
 #include "recorder/events.h"
-
-#include "recorder/names.h"
-#include "recorder/state.h"
 
 #include <errno.h>
 
-#define ADDRESS_BITS 12
-
-/* The id of the name that was last seen at an address. Only a hint: the text may have changed. */
-static _Atomic uint16_t id_by_address[1 << ADDRESS_BITS];
-static rs_lineage_finder *_Atomic lineage_finder;
-
-static inline struct rs_thread *ready_thread(void)
-{
-    struct rs_thread *thread = rs_this_thread;
-    return thread && thread->ready_generation == rs_current_generation() ? thread : NULL;
-}
+_Atomic uint16_t rs_id_by_address[1 << RS_ADDRESS_BITS];
+rs_lineage_finder *_Atomic rs_find_lineage;
 
 static bool write_now(struct rs_thread *thread, struct rs_event *event)
 {
@@ -103,11 +90,6 @@ uint64_t rs_write_event(struct rs_event *event, struct rs_name *name)
     return span;
 }
 
-static inline bool begin_short(struct rs_thread *thread, uint16_t id)
-{
-    return rs_ring_write_short(&thread->writer, RS_FORM_BEGIN, id, rs_ticks(thread->use_counter));
-}
-
 __attribute__((noinline)) static uint64_t begin_long(struct rs_name *name)
 {
     return rs_write_event(&(struct rs_event){.type = RS_EVENT_BEGIN}, name);
@@ -115,67 +97,56 @@ __attribute__((noinline)) static uint64_t begin_long(struct rs_name *name)
 
 uint64_t rs_begin(struct rs_name *name)
 {
+    struct rs_thread *thread = rs_this_thread;
     uint16_t id = atomic_load_explicit(&name->id, memory_order_acquire);
-    struct rs_thread *thread = ready_thread();
-    return thread && id && begin_short(thread, id) ? thread->writer.next_span++ : begin_long(name);
+    uint64_t span = thread && id ? rs_try_begin(thread, thread->use_counter, id) : 0;
+    return span ? span : begin_long(name);
 }
 
-static inline _Atomic uint16_t *hint_for(const char *name)
+static struct rs_lineage lineage_of_caller(void)
 {
-    return &id_by_address[(uint64_t)(uintptr_t)name * 0x9e3779b97f4a7c15 >> (64 - ADDRESS_BITS)];
+    rs_lineage_finder *find_lineage = rs_find_lineage;
+    return find_lineage ? find_lineage() : (struct rs_lineage){0};
 }
 
-__attribute__((noinline)) uint64_t rs_begin_text_with(const char *name, uint8_t flags)
+uint64_t rs_begin_text_with(const char *name, size_t size, uint8_t flags)
 {
     if (!rs_current_generation())
         return 0;
-    rs_lineage_finder *find_lineage = lineage_finder;
-    struct rs_lineage lineage = find_lineage ? find_lineage() : (struct rs_lineage){0};
-    struct rs_name sized = {rs_bounded_text(name, RS_MAX_NAME)};
+    struct rs_lineage lineage = lineage_of_caller();
     struct rs_event event = {
         .type = RS_EVENT_BEGIN,
         .flags = flags,
         .span = lineage.parent,
         .number = lineage.task,
     };
-    uint64_t span = rs_write_event(&event, &sized);
-    atomic_store_explicit(hint_for(name), event.name_id, memory_order_release);
+    uint64_t span = rs_write_event(&event, &(struct rs_name){{name ? name : "", name ? size : 0}});
+    atomic_store_explicit(rs_hint_for(name), event.name_id, memory_order_release);
     return span;
 }
 
-static inline bool is_in_coroutine(void)
+uint64_t rs_begin_text(const char *name, size_t size)
 {
-    rs_lineage_finder *find_lineage = atomic_load_explicit(&lineage_finder, memory_order_acquire);
-    return RS_UNLIKELY(find_lineage) && find_lineage().parent;
-}
-
-uint64_t rs_begin_text(const char *name)
-{
-    struct rs_thread *thread = ready_thread();
-    uint16_t id = atomic_load_explicit(hint_for(name), memory_order_acquire);
-    if (thread && id && name && rs_names_match(id, name) && !is_in_coroutine() &&
-        begin_short(thread, id))
-        return thread->writer.next_span++;
-    return rs_begin_text_with(name, 0);
+    struct rs_thread *thread = rs_this_thread;
+    uint64_t span = thread && name && !lineage_of_caller().parent
+                        ? rs_try_begin_text(thread, thread->use_counter, name, size)
+                        : 0;
+    return span ? span : rs_begin_text_with(name, size, 0);
 }
 
 __attribute__((noinline)) static void end_long(uint64_t span)
 {
-    if (span)
-        rs_write_event(&(struct rs_event){.type = RS_EVENT_END, .span = span}, NULL);
+    rs_write_event(&(struct rs_event){.type = RS_EVENT_END, .span = span}, NULL);
 }
 
 void rs_end(uint64_t span)
 {
-    struct rs_thread *thread = ready_thread();
-    /* A span of another ring or generation is always too far away for the short form. */
-    uint64_t distance = thread ? thread->writer.next_span - span : RS_OPERAND_LIMIT;
-    if (distance >= RS_OPERAND_LIMIT ||
-        !rs_ring_write_short(&thread->writer, RS_FORM_END, distance, rs_ticks(thread->use_counter)))
+    struct rs_thread *thread = rs_this_thread;
+    if (span && !(thread && rs_try_end(thread, thread->use_counter, span)))
         end_long(span);
 }
 
 void rs_set_lineage_finder(rs_lineage_finder *finder)
 {
-    lineage_finder = finder;
+    rs_find_lineage = finder;
 }

@@ -28,7 +28,7 @@ static uint16_t search(struct rs_slice name, size_t *slot_ret)
 
 static size_t entry_size(struct rs_slice name)
 {
-    return (2 + name.size + 1 + RS_NAME_ALIGN - 1) / RS_NAME_ALIGN * RS_NAME_ALIGN;
+    return (2 + name.size + RS_NAME_ALIGN - 1) / RS_NAME_ALIGN * RS_NAME_ALIGN;
 }
 
 uint16_t rs_names_find(struct rs_slice name)

@@ -40,8 +40,8 @@ struct rs_recorder {
 
     /* These return the span's id, or 0 if it is not recorded. */
     uint64_t (*begin)(struct rs_name *name);
-    uint64_t (*begin_text)(const char *name);
-    uint64_t (*begin_text_with)(const char *name, uint8_t flags);
+    uint64_t (*begin_text)(const char *name, size_t size);
+    uint64_t (*begin_text_with)(const char *name, size_t size, uint8_t flags);
     /* From any thread, in any order. */
     void (*end)(uint64_t span);
     /* Any event, stamped with the present time. `name` may be NULL. Returns a begin's id. */

@@ -42,6 +42,8 @@ struct rs_control {
     _Atomic int64_t spilled_count;
 
     _Atomic uint32_t wake_count;
+    /* Moves on when a process has registered. */
+    _Atomic uint32_t registrations;
     _Atomic uint32_t flush_requested, flush_done;
     _Atomic bool stop_requested;
     /* Nothing written from now on will be stored. */

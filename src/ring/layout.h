@@ -139,8 +139,8 @@ enum rs_drop_kind {
     RS_DROP_KINDS,
 };
 
-/* A name's id is its offset in `names` over RS_NAME_ALIGN. There lie a 16-bit size, the bytes
- * and a NUL. */
+/* A name's id is its offset in `names` over RS_NAME_ALIGN. There lie a 16-bit size and the bytes.
+ */
 #define RS_NAME_ALIGN 4
 #define RS_NAME_AREA 65000
 

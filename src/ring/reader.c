@@ -170,6 +170,8 @@ struct rs_ring_words rs_ring_unread(const struct rs_ring_reader *reader)
 
 void rs_ring_skip(struct rs_ring_reader *reader, const struct rs_ring_words *words)
 {
+    if (words->next == &reader->copy.words[reader->next_word])
+        return;
     reader->next_word = (uint64_t)(words->next - reader->copy.words);
     reader->next_span = words->next_span;
     reader->event_words = 0;

@@ -1,0 +1,138 @@
+"""Empty Ray tasks a second, in a job that is recorded and in one that is not.
+
+The two jobs share a running cluster and take turns in short bursts, so that the machine's noise
+falls on both. While the other has its turn, a job is paused, and so are its agent and collector.
+"""
+
+import contextlib
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from measure import BIN, alternate, info, show_ratio, verdict
+
+# Each round has new processes, whose speed varies with their layout in memory.
+ROUNDS = int(os.environ.get("ROUNDS", 16))
+BURSTS = 20
+WARM_UP_BURSTS = 3
+TASKS = 1500
+ADDRESS = "127.0.0.1:6390"
+
+
+def serve_bursts() -> None:
+    import ray
+
+    @ray.remote
+    def empty() -> None:
+        pass
+
+    ray.init(ADDRESS, log_to_driver=False)
+    print(os.getpid(), flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        ray.get([empty.remote() for _ in range(TASKS)])
+        print(time.perf_counter() - start, flush=True)
+
+
+class Job:
+    def __init__(self, *prefix: object) -> None:
+        command = [*map(str, prefix), sys.executable, __file__, "job"]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        self.pids = [int(self._answer())]
+
+    def _answer(self) -> bytes:
+        assert self.process.stdout
+        return self.process.stdout.readline()
+
+    def _signal(self, number: int) -> None:
+        for pid in self.pids:
+            os.kill(pid, number)
+
+    def burst(self) -> float:
+        assert self.process.stdin
+        self._signal(signal.SIGCONT)
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
+        seconds = float(self._answer())
+        self._signal(signal.SIGSTOP)
+        return seconds
+
+    def close(self) -> None:
+        self._signal(signal.SIGCONT)
+        self.process.communicate()
+
+
+def helpers_of(output: Path) -> list[int]:
+    """The recording's agent and collector, which both have its id in their environment."""
+    word = (output / "rayscope.data/manifest").read_text().split()[1].encode()
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            command = (entry / "cmdline").read_bytes()
+            is_helper = b"\0agent\0" in command or b"rayscope._ray.collector" in command
+            if is_helper and word in command + (entry / "environ").read_bytes():
+                found.append(int(entry.name))
+    return found
+
+
+def run_round(output: Path, *options: str) -> tuple[float, float, float]:
+    """Tasks a second, alone and recorded, and stored bytes a task."""
+    with (
+        contextlib.closing(Job()) as alone,
+        contextlib.closing(Job(BIN / "rayscope", "run", "-o", output, *options, "--")) as recorded,
+    ):
+        cases = {"alone": alone.burst, "recorded": recorded.burst}
+        alternate(cases, WARM_UP_BURSTS)
+        recorded.pids += helpers_of(output)
+        assert len(recorded.pids) == 3
+        recorded.burst()
+        seconds = alternate(cases, BURSTS)
+    facts = info(output)
+    assert facts["tasks"] == (WARM_UP_BURSTS + 1 + BURSTS) * TASKS
+    count = BURSTS * TASKS
+    size = facts["stored_bytes"] / facts["tasks"]
+    return count / sum(seconds["alone"]), count / sum(seconds["recorded"]), size
+
+
+@contextlib.contextmanager
+def cluster(directory: Path) -> Iterator[None]:
+    command = [BIN / "ray", "start", "--head", "--block", "--num-cpus=2", "--include-dashboard=0"]
+    command += ["--node-ip-address=127.0.0.1", "--port=6390", f"--temp-dir={directory}"]
+    # Else Ray would end the idle job's workers, and start them again for each burst.
+    command += ['--system-config={"num_workers_soft_limit": 8}']
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as head:
+        try:
+            assert head.stdout
+            next(line for line in head.stdout if b"runtime started" in line)
+            yield
+        finally:
+            head.terminate()
+            head.communicate()
+
+
+def main(directory: Path, options: list[str]) -> None:
+    with cluster(directory):
+        rounds = [run_round(directory / f"out{number}", *options) for number in range(ROUNDS)]
+    alone, recorded, sizes = map(list, zip(*rounds, strict=True))
+    print(f"alone     {statistics.median(alone):6.0f} tasks a second")
+    print(f"recorded  {statistics.median(recorded):6.0f}  {show_ratio(recorded, alone)}")
+    print(f"stored size: {statistics.median(sizes):.0f} bytes a task, with its phases and links")
+    print(f"at least 97 %: {verdict(alone, recorded, 1 / 0.97)}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["job"]:
+        serve_bursts()
+    else:
+        # Any arguments are options for `rayscope run`.
+        with tempfile.TemporaryDirectory() as temporary:
+            main(Path(temporary), sys.argv[1:])
