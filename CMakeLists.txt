@@ -85,9 +85,10 @@ if(RAYSCOPE_PYTHON)
   Python_add_library(_recorder MODULE WITH_SOABI ${extension_sources})
   target_link_libraries(_recorder PRIVATE rs_recorder)
   target_link_options(_recorder PRIVATE -Wl,--as-needed)
-  # The benchmark builds this itself. The target puts it in the compile database.
+  # The benchmarks build these themselves. The targets put them in the compile database.
   if(RAYSCOPE_TESTS)
     Python_add_library(floor MODULE EXCLUDE_FROM_ALL bench/floor.c)
+    add_executable(c_span EXCLUDE_FROM_ALL bench/c_span.c)
   endif()
 endif()
 

@@ -1,11 +1,14 @@
-"""What the benchmarks share: alternating rounds, confidence intervals and the command."""
+"""What the benchmarks share: alternating rounds, confidence intervals, the command and Ray."""
 
+import contextlib
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,3 +56,25 @@ def cpu_seconds(pid: int) -> float:
     """The time that a process's threads have run, from the scheduler's own counts."""
     files = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+
+@contextlib.contextmanager
+def ray_cluster(*options: str) -> Iterator[tuple[str, int]]:
+    """A running cluster of one node. Gives its address, and the pid of its daemons' parent."""
+    command = [BIN / "ray", "start", "--head", "--block", "--num-cpus=2", "--include-dashboard=0"]
+    command += ["--node-ip-address=127.0.0.1", "--port=6390", *options]
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        subprocess.Popen(
+            [*command, f"--temp-dir={directory}"],
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": "1"},
+        ) as head,
+    ):
+        try:
+            assert head.stdout
+            next(line for line in head.stdout if b"runtime started" in line)
+            yield "127.0.0.1:6390", head.pid
+        finally:
+            head.terminate()
+            head.communicate()

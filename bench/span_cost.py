@@ -103,7 +103,15 @@ def main(directory: Path) -> None:
     for name, values in costs.items():
         print(f"{name:30} {statistics.median(values):6.0f}  {show_ratio(values, least)}")
     print(f"stored size: {statistics.median(stored_bytes):.2f} bytes a span")
-    print(f"target, at most 2 times the floor: {verdict(costs['rayscope.span'], least, 2)}")
+    ours = costs["rayscope.span"]
+    print(f"at most 1.5 times the floor: {verdict(ours, least, 1.5)}")
+    for peer, factor in (("viztracer log_event", 10), ("Ray's profile", 7)):
+        times = show_ratio(costs[peer], ours)
+        print(
+            f"{factor} times cheaper than {peer}: {verdict(ours, costs[peer], 1 / factor)}, {times}"
+        )
+    idle = costs["rayscope.span, not recording"]
+    print(f"not recording, at most 1.1 times the floor: {verdict(idle, least, 1.1)}")
 
 
 if __name__ == "__main__":

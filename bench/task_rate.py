@@ -12,17 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-from measure import BIN, alternate, info, show_ratio, verdict
+from measure import BIN, alternate, info, ray_cluster, show_ratio, verdict
 
 # Each round has new processes, whose speed varies with their layout in memory.
 ROUNDS = int(os.environ.get("ROUNDS", 16))
-BURSTS = 20
-WARM_UP_BURSTS = 3
-TASKS = 1500
-ADDRESS = "127.0.0.1:6390"
+BURSTS = 40
+WARM_UP_BURSTS = 4
+TASKS = 500
 
 
 def serve_bursts() -> None:
@@ -32,7 +30,7 @@ def serve_bursts() -> None:
     def empty() -> None:
         pass
 
-    ray.init(ADDRESS, log_to_driver=False)
+    ray.init(log_to_driver=False)
     print(os.getpid(), flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()
@@ -62,6 +60,7 @@ class Job:
         self.process.stdin.write(b"\n")
         self.process.stdin.flush()
         seconds = float(self._answer())
+        time.sleep(0.02)  # It has yet to give its workers' CPUs back.
         self._signal(signal.SIGSTOP)
         return seconds
 
@@ -71,14 +70,14 @@ class Job:
 
 
 def helpers_of(output: Path) -> list[int]:
-    """The recording's agent and collector, which both have its id in their environment."""
+    """The recording's agent and collector, by its id in their command lines."""
     word = (output / "rayscope.data/manifest").read_text().split()[1].encode()
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             command = (entry / "cmdline").read_bytes()
             is_helper = b"\0agent\0" in command or b"rayscope._ray.collector" in command
-            if is_helper and word in command + (entry / "environ").read_bytes():
+            if is_helper and word in command:
                 found.append(int(entry.name))
     return found
 
@@ -102,25 +101,10 @@ def run_round(output: Path, *options: str) -> tuple[float, float, float]:
     return count / sum(seconds["alone"]), count / sum(seconds["recorded"]), size
 
 
-@contextlib.contextmanager
-def cluster(directory: Path) -> Iterator[None]:
-    command = [BIN / "ray", "start", "--head", "--block", "--num-cpus=2", "--include-dashboard=0"]
-    command += ["--node-ip-address=127.0.0.1", "--port=6390", f"--temp-dir={directory}"]
-    # Else Ray would end the idle job's workers, and start them again for each burst.
-    command += ['--system-config={"num_workers_soft_limit": 8}']
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as head:
-        try:
-            assert head.stdout
-            next(line for line in head.stdout if b"runtime started" in line)
-            yield
-        finally:
-            head.terminate()
-            head.communicate()
-
-
 def main(directory: Path, options: list[str]) -> None:
-    with cluster(directory):
+    # Else Ray would end the idle job's workers, and start them again for each burst.
+    with ray_cluster('--system-config={"num_workers_soft_limit": 4}') as (address, _):
+        os.environ["RAY_ADDRESS"] = address
         rounds = [run_round(directory / f"out{number}", *options) for number in range(ROUNDS)]
     alone, recorded, sizes = map(list, zip(*rounds, strict=True))
     print(f"alone     {statistics.median(alone):6.0f} tasks a second")

@@ -30,12 +30,12 @@ class Cluster:
         self.nodes = {}
         self._started = 0
 
-    def add_node(self, name, *options, hidden=()):
+    def add_node(self, name, *options, hidden=(), dashboard=False):
         """The node has the custom resource `name`. The first is the head."""
         index = self._started
         self._started += 1
         if index == 0:
-            role = ["--head", f"--port={self.port}", "--include-dashboard=false"]
+            role = ["--head", f"--port={self.port}", f"--include-dashboard={dashboard}"]
             role += [f"--temp-dir={self.directory}"]
         else:
             role = [f"--address={self.address}"]

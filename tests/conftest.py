@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support import ROOT
+import rayscope
+from support import ROOT, Recording
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -23,6 +24,19 @@ def work():
     path = Path(tempfile.mkdtemp(prefix="test-", dir="/tmp"))
     yield path
     shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def recorded(work, monkeypatch):
+    """Calls a function inside a recording, and returns that."""
+    monkeypatch.setenv("PYSPY_ENABLED", "0")
+
+    def call(function):
+        with rayscope.record(work / "out"):
+            function()
+        return Recording(work / "out")
+
+    return call
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import struct
 import xxhash
 import zstandard
 
-STRINGS, SPANS, SAMPLES, SEAL = 1, 9, 10, 12
+STRINGS, SPANS, SAMPLES, SEAL, LINKS = 1, 9, 10, 12, 13
 SPAN_COLUMNS = [
     *("process", "thread", "id", "parent", "task", "task_name", "name", "flags"),
     *("start", "duration", "child_time", "attributes"),

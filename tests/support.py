@@ -1,7 +1,9 @@
 """Helpers that drive the installed command and read what it wrote."""
 
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -56,6 +58,49 @@ def run(directory, source, *options, interpreter=sys.executable, check=True, **v
     return Recording(directory / "out", done)
 
 
+def compile_c(directory, source, *options, name="program.c", static=False):
+    """Build a program, or with `-shared` a library, against the installed librayscope."""
+    search = environment(PKG_CONFIG_PATH=f"{sys.prefix}/lib/pkgconfig")
+    command = ["pkg-config", "--cflags", "--libs", *["--static"] * static, "rayscope"]
+    flags = subprocess.check_output(command, env=search, text=True).split()
+    if static:
+        flags[flags.index("-lrayscope")] = "-l:librayscope.a"
+    path = script(directory, source, name)
+    compiler = "cc" if name.endswith(".c") else "c++"
+    strict = ["-O2", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+    output = path.with_suffix("")
+    subprocess.run([compiler, *strict, *options, path, *flags, "-o", output], check=True)
+    return output
+
+
+def run_program(directory, *command, options=()):
+    out = directory / "out"
+    return Recording(out, rayscope("run", "-o", out, *options, "--", *command))
+
+
+@contextlib.contextmanager
+def paused_agent(directory, *command, options=()):
+    """Runs a command that prints a line, reads one, does its work, and prints another.
+
+    The agent is paused for that work and for the block. The command ends when its input does.
+    """
+    out = directory / "out"
+    command = [RAYSCOPE, "run", "-o", out, *options, "--", *command]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes) as process:
+        process.stdout.readline()
+        agent = Recording(out).agent()
+        os.kill(agent, signal.SIGSTOP)
+        try:
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+            assert process.stdout.readline()
+            yield Recording(out)
+        finally:
+            os.kill(agent, signal.SIGCONT)
+    assert process.returncode == 0
+
+
 class Recording:
     def __init__(self, path, done=None):
         self.path = Path(path)
@@ -81,13 +126,26 @@ class Recording:
     def export(self, name, *options):
         return rayscope("export", self.path, "--format", name, "-o", "-", *options).stdout
 
-    def events(self, *categories):
-        events = json.loads(self.export("chrome"))["traceEvents"]
+    def events(self, *categories, options=()):
+        events = json.loads(self.export("chrome", *options))["traceEvents"]
         return [event for event in events if not categories or event.get("cat") in categories]
 
     def event(self, name):
         (event,) = [e for e in self.events() if e["name"] == name and e["ph"] != "e"]
         return event
+
+    def parents(self):
+        """Of spans and points whose names are distinct."""
+        events = [e for e in self.events("task", "ray", "span", "point") if e["ph"] != "e"]
+        names = {(event["pid"], event["span"]): event["name"] for event in events}
+        own = [event for event in events if event["cat"] in ("span", "point")]
+        return {event["name"]: names.get((event["pid"], event["parent"])) for event in own}
+
+    def lost(self):
+        counts = {}
+        for loss in self.info()["lost"]:
+            counts[loss["source"]] = counts.get(loss["source"], 0) + (loss["count"] or 0)
+        return counts
 
     def stacks(self, *options):
         lines = self.export("collapsed", *options).splitlines()

@@ -18,25 +18,6 @@ import rayscope
 from support import Recording, python, run
 
 
-@pytest.fixture
-def recorded(work, monkeypatch):
-    """Calls a function inside a recording, and returns that."""
-    monkeypatch.setenv("PYSPY_ENABLED", "0")
-
-    def call(function):
-        with rayscope.record(work / "out"):
-            function()
-        return Recording(work / "out")
-
-    return call
-
-
-def parents(recording):
-    events = [event for event in recording.events("span", "point") if event["ph"] != "e"]
-    names = {event["span"]: event["name"] for event in events}
-    return {event["name"]: names.get(event["parent"]) for event in events}
-
-
 def test_spans_nest_and_their_times_match_the_clock(recorded):
     marks = []
 
@@ -51,7 +32,7 @@ def test_spans_nest_and_their_times_match_the_clock(recorded):
 
     recording = recorded(program)
     spans = recording.spans()
-    assert parents(recording) == {"outer": None, "inner": "outer"}
+    assert recording.parents() == {"outer": None, "inner": "outer"}
     assert spans["outer"]["self_ns"] == spans["outer"]["total_ns"] - spans["inner"]["total_ns"]
     inner = recording.event("inner")
     start = recording.info()["start_unix_ns"] + round(inner["ts"] * 1000)
@@ -98,6 +79,7 @@ def test_an_exception_is_recorded_and_passes(recorded):
             f"line {traced.__wrapped__.__code__.co_firstlineno + 3}, in traced" in args["traceback"]
         )
     assert recording.event("failing")["args"]["kept"] == 1
+    assert [row["failed"] for row in recording.json("spans")] == [1, 1]
 
 
 def test_points_counters_and_profile(recorded):
@@ -109,7 +91,7 @@ def test_points_counters_and_profile(recorded):
     recording = recorded(program)
     assert recording.counts() == {"event": 1}
     assert recording.event("shown")["cname"] == "good"
-    assert parents(recording)["miss"] == "shown"
+    assert recording.parents()["miss"] == "shown"
     assert (recording.event("miss")["ph"], recording.event("miss")["args"]) == ("i", {"key": "k"})
     assert (recording.event("depth")["ph"], recording.event("depth")["args"]) == (
         "C",
@@ -253,7 +235,7 @@ def test_coroutines_get_their_own_parents_and_overlap_in_the_timeline(recorded):
             pass
 
     recording = recorded(program)
-    assert parents(recording) == {
+    assert recording.parents() == {
         **{"sync": None, "after": None, "alone": "sync", "root": "sync"},
         **{"a": "root", "b": "root", "in a": "a", "in b": "b"},
     }
@@ -291,7 +273,7 @@ def test_threads_that_come_and_go_share_rings_and_keep_their_names(recorded):
                 pass
 
     def program():
-        for batch in range(100):
+        for batch in range(1000):
             threads = [threading.Thread(target=write, name=f"t{batch}.{i}") for i in range(4)]
             for thread in threads:
                 thread.start()
@@ -301,33 +283,19 @@ def test_threads_that_come_and_go_share_rings_and_keep_their_names(recorded):
         assert len(rings) < 50
 
     recording = recorded(program)
-    assert recording.counts() == {"step": 40_000}
-    assert recording.counts("--thread", "t99.3") == {"step": 100}
+    assert recording.counts() == {"step": 400_000}
+    assert recording.counts("--thread", "t999.3") == {"step": 100}
 
 
-def test_many_names_and_large_values_are_kept_or_marked(recorded):
+def test_the_last_segment_stands_alone_and_restates_what_was_open(recorded):
     def program():
         with rayscope.span("throughout", {"early": 1}):
             for number in range(300_000):
                 with rayscope.span(f"a name with number {number}"):
                     pass
-        with rayscope.span("n" * 5000, {"big": "é" * 10**6}):
-            pass
-        with rayscope.span("crowded", {str(key): key for key in range(300)}):
-            pass
 
     recording = recorded(program)
-    counts = recording.counts()
     assert len(recording.segments()) > 1
-    assert (len(counts), sum(counts.values())) == (300_003, 300_003)
-    export = json.loads(recording.export("chrome", "--span", "nnn"))["traceEvents"][0]
-    assert export["name"] == "n" * 1016 + "…[cut]"
-    assert export["args"]["big"] == "é" * 8188 + "…[cut]"
-    assert [(loss["source"], loss["count"]) for loss in recording.info()["lost"]] == [
-        ("attributes", 44)
-    ]
-
-    # The last segment stands alone, and restates the span that was open when it began.
     for segment in recording.segments()[:-1]:
         segment.unlink()
     export = json.loads(recording.export("chrome", "--span", "throughout"))["traceEvents"]

@@ -11,9 +11,12 @@ from pathlib import Path
 
 import pytest
 
+import format_reader
 import rayscope
 from cluster import Cluster
 from support import RAYSCOPE, Recording, python, run, script, wait_until
+from support import rayscope as rayscope_command
+from timeline import Timeline
 
 NODES = {"a": "127.0.0.2", "b": "127.0.0.3", "c": "127.0.0.4"}
 
@@ -68,17 +71,19 @@ def test_every_task_and_span_of_three_nodes_arrives_under_its_own_task(cluster, 
     recording = run(work, job(cluster, body))
 
     assert recording.counts() == {"task": 2000, "step": 10000}
+    phases = ["submit", "waiting", "deserialize_arguments", "execute", "store_outputs"]
+    assert [recording.spans()[f"task:{phase}"]["count"] for phase in phases] == [2000] * 5
     events = recording.events()
     tasks = {(e["pid"], e["span"]): e for e in events if e.get("cat") == "task"}
     assert len({task["args"]["task_id"] for task in tasks.values()}) == 2000
     children = collections.Counter()
     for step in (event for event in events if event.get("cat") == "span"):
-        task = tasks[step["pid"], step["parent"]]
+        task = tasks[step["pid"], step["task"]]
         assert (step["args"]["in"], step["tid"]) == (task["args"]["task_id"], task["tid"])
         assert (
             task["ts"] <= step["ts"] <= step["ts"] + step["dur"] <= task["ts"] + task["dur"] + 1e-3
         )
-        children[step["pid"], step["parent"]] += 1
+        children[step["pid"], step["task"]] += 1
     assert list(children.values()) == [5] * 2000
 
     info = recording.info()
@@ -88,6 +93,83 @@ def test_every_task_and_span_of_three_nodes_arrives_under_its_own_task(cluster, 
         assert recording.counts("--node", address)["task"] == share
         assert recording.top("--node", address, "--process", "worker")
     assert recording.leftovers(cluster.roots()) == []
+
+
+def test_arrows_lead_from_driver_to_actor_to_nested_task_and_a_cut_file_costs_only_itself(
+    cluster, work
+):
+    body = """
+        @ray.remote
+        def nested():
+            return 1
+
+        @ray.remote
+        class Unchanged:
+            def work(self):
+                return ray.get(nested.options(**on("c")).remote())
+
+        connect()
+        with rayscope.record("out"):
+            actor = Unchanged.options(**on("b")).remote()
+            ray.get(actor.work.remote())
+    """
+    python(work, job(cluster, body))
+    recording = Recording(work / "out")
+    first = {
+        ("submitted", "driver", "Unchanged.__init__"),
+        ("submitted", "driver", "Unchanged.work"),
+        ("result", "Unchanged.work", "driver"),
+    }
+    second = {("submitted", "Unchanged.work", "nested"), ("result", "nested", "Unchanged.work")}
+    assert set(Timeline(recording).arrows()) == first | second
+    nodes = {node["address"]: node["id"] for node in recording.info()["nodes"]}
+    assert recording.event("nested")["args"]["node_id"] == nodes[NODES["c"]]
+
+    (segment,) = [
+        path
+        for path in recording.segments()
+        if any(span["name"] == "nested" for span in format_reader.spans([path]))
+    ]
+    blocks = format_reader.blocks(segment.read_bytes())
+    os.truncate(
+        segment, next(at for at, _, table, _ in blocks if table == format_reader.SPANS) + 60
+    )
+    assert set(Timeline(recording).arrows()) == first
+    assert ["cut short" in loss["cause"] for loss in recording.info()["lost"]] == [True]
+
+
+def test_an_actors_forked_children_are_shown_under_it(cluster, work):
+    body = """
+        @ray.remote
+        class Loader:
+            def load(self):
+                with rayscope.span("parent"):
+                    children = [os.fork() or self.child() for _ in range(4)]
+                    return [os.waitpid(pid, 0)[1] for pid in children]
+
+            def child(self):
+                with rayscope.span("forked"):
+                    spin(0.5)
+                os._exit(0)
+
+        connect()
+        loader = Loader.options(**on("b")).remote()
+        assert ray.get(loader.load.remote()) == [0] * 4
+    """
+    recording = run(work, job(cluster, body))
+    own = {"Loader.__init__": 1, "Loader.load": 1, "parent": 1, "forked": 4}
+    assert recording.counts("--actor", "Loader") == own
+    assert "Loader.child" in recording.top("--actor", "Loader", "--span", "forked")
+    info = recording.info()
+    (actor,) = [process for process in info["processes"] if process["actor_class"] == "Loader"]
+    children = [process for process in info["processes"] if process["child_of"]]
+    assert [(child["child_of"], child["node"], child["spans"]) for child in children] == [
+        (actor["worker_id"], actor["node"], 1)
+    ] * 4
+    lines = rayscope_command("info", recording.path).stdout.splitlines()
+    below = lines[next(i for i, line in enumerate(lines) if line.endswith(actor["name"])) + 1 :]
+    assert all(f"  child of worker {actor['worker_id'][:8]} Loader" in line for line in below[:4])
+    assert (recording.spans()["parent"]["unfinished"], info["lost"]) == (0, [])
 
 
 WRITER = """
@@ -268,7 +350,7 @@ def test_flush_in_the_driver_brings_in_the_other_nodes(cluster, work):
         subprocess.run([os.path.dirname(sys.executable) + "/rayscope", "spans", "--json", "out"])
     """
     output = run(work, job(cluster, body)).done.stdout
-    assert [(row["name"], row["count"]) for row in json.loads(output)] == [("spin", 1)]
+    assert [row["count"] for row in json.loads(output) if row["name"] == "spin"] == [1]
 
 
 def test_a_signal_handler_may_shut_ray_down_during_a_flush(cluster, work):

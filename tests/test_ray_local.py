@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, Recording, python, rayscope, run, wait_until
 
 PRELUDE = """
-        import asyncio, concurrent.futures, os, signal, time
+        import os, signal, time
         import ray, rayscope
         from rayscope.coordinator import Profiling
 
@@ -26,6 +26,11 @@ def test_the_demo_shows_its_tasks_spans_and_hot_function(work):
     assert "scored 6000 documents" in done.stdout
     assert recording.counts("--task", "MapBatches(count_words)")["count words"] == 24
     assert recording.counts("--task", "Score")["forward"] == recording.counts()["forward"]
+    operators = {row["operator"] for row in recording.json("spans")} - {None}
+    assert len(operators) == 2
+    assert recording.counts("--operator", "Score") == recording.counts("--task", "Score")
+    assert "checksum" in recording.top("--operator", "MapBatches(count_words)")
+    assert "checksum" not in recording.top("--operator", "Score")
     assert next(iter(recording.top("--mode", "cpu", "--span", "count words"))) == "checksum"
     assert {"task", "span", "python"} <= {event.get("cat") for event in recording.events()}
     flame = rayscope("flame", out, "-o", "-").stdout
@@ -36,88 +41,6 @@ def test_the_demo_shows_its_tasks_spans_and_hot_function(work):
     assert len(info["nodes"]) == 1
     assert {process["role"] for process in info["processes"]} == {"driver", "worker"}
     assert recording.leftovers() == []
-
-
-def test_every_kind_of_task_is_a_span_with_its_own_children(work):
-    body = """
-        def child():
-            return rayscope.span("child", {"in": ray.get_runtime_context().get_task_id()})
-
-        @ray.remote
-        @rayscope.trace
-        def traced(x=1):
-            return x
-
-        @ray.remote(runtime_env={"env_vars": {"PYTHONPATH": "/nowhere"}})
-        def own_path():
-            assert "/nowhere" in os.environ["PYTHONPATH"]
-
-        @ray.remote(max_retries=1, retry_exceptions=True)
-        def failing():
-            raise ValueError
-
-        @ray.remote
-        def streaming():
-            for i in range(3):
-                with child():
-                    pass
-                yield i
-
-        @ray.remote
-        def with_helper_thread():
-            span = child()
-            def help():
-                with span:
-                    pass
-            concurrent.futures.ThreadPoolExecutor().submit(help).result()
-
-        @ray.remote(max_concurrency=4)
-        class Threaded:
-            @rayscope.trace("method")
-            def work(self, seconds):
-                with child():
-                    time.sleep(seconds)
-
-        @ray.remote
-        class Async:
-            @rayscope.trace("coroutine")
-            async def work(self):
-                with child():
-                    await asyncio.sleep(0.2)
-
-        init()
-        assert ray.get(traced.remote(x=5)) == 5
-        assert [ray.get(item) for item in streaming.remote()] == [0, 1, 2]
-        ray.wait([failing.remote()])
-        threaded, concurrent_actor = Threaded.remote(), Async.remote()
-        ray.get([own_path.remote(), with_helper_thread.remote()])
-        ray.get([threaded.work.remote(0.01) for _ in range(20)])
-        ray.get([concurrent_actor.work.remote() for _ in range(200)])
-    """
-    recording = run(work, PRELUDE + body)
-
-    assert {(row["kind"], row["name"]): row["count"] for row in recording.json("spans")} == {
-        ("task", "traced"): 1,
-        ("span", "traced"): 1,
-        ("task", "own_path"): 1,
-        ("task", "failing"): 2,
-        ("task", "streaming"): 1,
-        ("task", "with_helper_thread"): 1,
-        ("task", "Threaded.__init__"): 1,
-        ("task", "Threaded.work"): 20,
-        ("span", "method"): 20,
-        ("task", "Async.__init__"): 1,
-        ("task", "Async.work"): 200,
-        ("span", "coroutine"): 200,
-        ("span", "child"): 224,
-    }
-    events = [event for event in recording.events("task", "span") if event["ph"] != "e"]
-    tasks = {(e["pid"], e["span"]): e["args"]["task_id"] for e in events if e["cat"] == "task"}
-    for child in (event for event in events if event["name"] == "child"):
-        assert tasks[child["pid"], child["task"]] == child["args"]["in"]
-    assert sorted(e["args"]["attempt"] for e in events if e["name"] == "failing") == [0, 1]
-    assert sum(e["ph"] == "b" for e in events if e["name"] == "Async.work") > 100
-    assert recording.info()["lost"] == []
 
 
 @pytest.mark.parametrize("order", ["profiling.start(); init()", "init(); profiling.start()"])
@@ -202,14 +125,3 @@ def test_nodes_of_rays_own_test_cluster_that_ends_before_the_driver(work):
     info = recording.info()
     assert (recording.counts(), len(info["nodes"]), info["lost"]) == ({"task": 2}, 2, [])
     assert recording.leftovers() == []
-
-
-def test_the_job_runs_on_a_ray_that_lacks_our_hook(work):
-    body = """
-        del ray._private.worker.disconnect
-        with rayscope.record("out"):
-            pass
-    """
-    python(work, PRELUDE + body + "    os._exit(0)")
-    (loss,) = Recording(work / "out").info()["lost"]
-    assert (loss["source"], "disconnect" in loss["cause"]) == ("tasks", True)

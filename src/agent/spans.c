@@ -341,6 +341,9 @@ uint32_t rs_spans_scope(const struct rs_spans *spans, pid_t tid, uint64_t active
         inner = task;
     *task_ret = inner->task;
     uint32_t scope = inner->task ? push_scope(spans, 0, RS_TASK_FRAME, inner->task_name) : 0;
+    if (depth > MAX_SCOPE_DEPTH)
+        scope = push_scope(spans, scope, RS_SPAN_FRAME,
+                           rs_segment_string(spans->writer, rs_slice_of("[outer spans cut]")));
     for (size_t i = depth - RS_MIN(depth, MAX_SCOPE_DEPTH); i < depth; i++) {
         struct rs_open_span *span = &lane->open.items[i];
         const struct rs_open_span *resumed = seen_through_step(spans, span);

@@ -7,9 +7,6 @@
 #include <dlfcn.h>
 #include <link.h>
 
-/* Absent from a static program, which can unload nothing. */
-#pragma weak dlopen
-
 #define OWN_TABLE                                                                                  \
     {                                                                                              \
         .generation = &rs_generation,                                                              \
@@ -92,7 +89,10 @@ void rs_recorder_find(void)
     if (!dl_iterate_phdr(search_object, &first))
         return;
     rs_recorder = *first.table;
-    /* Never to be unloaded: it has handlers for fork and for the end of a thread. */
-    if (dlopen && first.path && *first.path)
-        dlopen(first.path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    /* Never to be unloaded: it has handlers for fork and for the end of a thread. dlopen() is
+     * looked up, as to name it would make the linker of a static program warn. */
+    void *(*open_library)(const char *, int) =
+        first.path && *first.path ? dlsym(RTLD_DEFAULT, "dlopen") : NULL;
+    if (open_library)
+        open_library(first.path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }

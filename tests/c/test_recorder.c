@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 
 #define THREADS 4
 #define SPANS 50000
@@ -89,6 +90,36 @@ static void spans_of_many_threads_all_arrive(void **state)
     rs_span_stats_free(&stats);
 }
 
+/* Through one buffer, whose address says nothing of its text, while the others add names too. */
+static void *write_names(void *unused)
+{
+    for (int i = 0; i < SPANS; i++) {
+        char name[32];
+        int size = snprintf(name, sizeof name, "%.*s%d", i % 20, "a name of any length", i % 1000);
+        rs_recorder.end(rs_recorder.begin_text(name, (size_t)size));
+    }
+    return unused;
+}
+
+static void threads_that_name_spans_by_text_get_each_name_right(void **state)
+{
+    pthread_t agent = start_recording(*state);
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, write_names, NULL), 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    rs_recorder.detach();
+    stop_agent(*state, agent);
+
+    struct rs_span_stats stats = {0};
+    read_stats(*state, &stats);
+    assert_int_equal(stats.names.count, 1000);
+    for (size_t i = 0; i < stats.names.count; i++)
+        assert_int_equal(stats.names.items[i].count, THREADS * SPANS / 1000);
+    rs_span_stats_free(&stats);
+}
+
 static void the_same_without_the_cpus_counter(void **state)
 {
     struct scratch *scratch = *state;
@@ -121,6 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(spans_of_many_threads_all_arrive),
+        SCRATCH_TEST(threads_that_name_spans_by_text_get_each_name_right),
         SCRATCH_TEST(the_same_without_the_cpus_counter),
         SCRATCH_TEST(a_process_leaves_a_recording_that_has_ended),
     };

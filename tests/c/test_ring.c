@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+/* Enough to fill a ring of full size twice. */
 #define EVENTS 300000
 
 struct ends {
@@ -123,7 +124,11 @@ static void a_writer_killed_at_any_moment_leaves_only_whole_events(void **state)
             _exit(0);
         }
         read_events(ends, 1);
-        for (uint64_t chunk = 1 + random_below(20); ends->writer.ring->head < chunk;)
+        /* While the ring grows or while it spills, and anywhere in a chunk. */
+        for (uint64_t chunk = 1 + random_below((uint64_t)2 * RS_RING_SLOTS);
+             ends->writer.ring->head < chunk;)
+            continue;
+        for (uint64_t until = rs_now() + random_below(50000); rs_now() < until;)
             continue;
         kill(child, SIGKILL);
         waitpid(child, NULL, 0);
@@ -132,6 +137,27 @@ static void a_writer_killed_at_any_moment_leaves_only_whole_events(void **state)
         close_ends(ends);
     }
     assert_true(cut_short > 0);
+}
+
+static void the_hosts_spill_budget_holds_and_comes_back(void **state)
+{
+    struct rs_control *control = ((struct scratch *)*state)->control;
+    struct ends *ends = open_ends(*state);
+    control->spill_budget = 10;
+    write_events(ends);
+    assert_int_equal(control->spilled_count, 10);
+    assert_int_equal(ends->writer.ring->head, ends->writer.slot_count + 10);
+    /* Only the end of a span still finds room. */
+    struct rs_event event = {.type = RS_EVENT_COUNTER, .ticks = ends->writer.base_ticks};
+    assert_false(rs_ring_write(&ends->writer, &event));
+    event.type = RS_EVENT_END;
+    assert_true(rs_ring_write(&ends->writer, &event));
+
+    while (rs_ring_peek(ends->reader))
+        rs_ring_consume(ends->reader);
+    rs_ring_acknowledge(ends->reader);
+    assert_int_equal(control->spilled_count, 0);
+    close_ends(ends);
 }
 
 static void a_scribbled_ring_is_read_to_an_end(void **state)
@@ -160,6 +186,7 @@ int main(void)
         SCRATCH_TEST(every_event_arrives_once_while_the_writer_laps_the_reader),
         SCRATCH_TEST(a_new_reader_goes_on_from_what_was_acknowledged),
         SCRATCH_TEST(a_writer_killed_at_any_moment_leaves_only_whole_events),
+        SCRATCH_TEST(the_hosts_spill_budget_holds_and_comes_back),
         SCRATCH_TEST(a_scribbled_ring_is_read_to_an_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

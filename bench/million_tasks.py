@@ -1,0 +1,76 @@
+"""A million empty tasks and one task with 100,000 spans: what arrives, and what the GCS holds.
+
+Ray keeps the history of its last 100,000 tasks in the GCS, so that has its full size long before
+the end. The unrecorded run that it is compared with is therefore shorter.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import BIN, info, ray_cluster
+
+TASKS = 1_000_000
+UNRECORDED_TASKS = 200_000
+BATCH = 10_000
+SPANS = 100_000
+
+
+def gcs_megabytes(head: int) -> float:
+    children = Path(f"/proc/{head}/task/{head}/children").read_text().split()
+    statuses = [Path(f"/proc/{pid}/status").read_text().split() for pid in children]
+    (status,) = [status for status in statuses if status[1] == "gcs_server"]
+    return int(status[status.index("VmRSS:") + 1]) * 1024 / 1e6
+
+
+def job(address: str, count: int, head: int) -> None:
+    import ray
+
+    import rayscope
+
+    @ray.remote
+    def empty() -> None:
+        pass
+
+    @ray.remote
+    def busy() -> None:
+        for _ in range(SPANS):
+            with rayscope.span("step"):
+                pass
+
+    ray.init(address, log_to_driver=False)
+    ray.get(busy.remote())
+    sizes = {}
+    for done in range(BATCH, count + 1, BATCH):
+        ray.get([empty.remote() for _ in range(BATCH)])
+        sizes[done] = gcs_megabytes(head)
+    print(json.dumps([sizes[UNRECORDED_TASKS], sizes[count]]))
+
+
+def run(count: int, *prefix: object) -> list[float]:
+    with ray_cluster() as (address, pid):
+        command = [*prefix, sys.executable, __file__, address, count, pid]
+        sizes: list[float] = json.loads(subprocess.check_output([str(word) for word in command]))
+    return sizes
+
+
+def main(output: Path) -> None:
+    alone, _ = run(UNRECORDED_TASKS)
+    early, late = run(TASKS, BIN / "rayscope", "run", "-o", output, "--")
+    rows = json.loads(subprocess.check_output([BIN / "rayscope", "spans", "--json", output]))
+    counts = {row["name"]: row["count"] for row in rows}
+    facts = info(output)
+    print(f"recorded: {counts}\nlost: {facts['lost']}\nstored: {facts['stored_bytes']} bytes")
+    print(f"GCS after {UNRECORDED_TASKS:,} tasks: {alone:.0f} MB alone, {early:.0f} MB recorded")
+    print(f"GCS after {TASKS:,} tasks: {late:.0f} MB recorded")
+    assert (counts["empty"], counts["step"], facts["lost"]) == (TASKS, SPANS, [])
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        job(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    else:
+        with tempfile.TemporaryDirectory() as temporary:
+            main(Path(temporary) / "out")
