@@ -1,11 +1,23 @@
 """rayscope.h and librayscope, as installed, from C, C++ and beside Python."""
 
+import json
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
-from support import ROOT, Recording, compile_c, paused_agent, python, run, run_program, script
+from support import (
+    ROOT,
+    Recording,
+    compile_c,
+    paused_agent,
+    python,
+    rayscope,
+    run,
+    run_program,
+    script,
+)
 
 EVERYTHING = """
     #include <errno.h>
@@ -71,6 +83,26 @@ def test_a_program_built_with_pkg_config_records_and_runs_alone_too(work, name, 
     program = compile_c(work, EVERYTHING, *options, name=name, static=static)
     check_everything(run_program(work, program))
     assert subprocess.run([program], check=False).returncode == 1
+
+
+def test_any_bytes_in_a_name_leave_every_output_readable(work):
+    source = """
+        import ctypes, sys, time
+        library = ctypes.CDLL(sys.prefix + "/lib/librayscope.so")
+        library.rayscope_begin_sized.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
+        for name in (bytes(range(256)), b"\\xed\\xa0\\x80 \\xf0\\x9f", b"\\x80" * 2000):
+            library.rayscope_begin_sized(name, len(name))
+        time.sleep(0.3)
+    """
+    recording = run(work, source)
+    names = sorted(event["name"] for event in recording.events("span"))
+    assert sorted(recording.counts()) == names
+    assert names[0] == bytes(range(256)).decode(errors="replace")
+    assert json.loads(recording.export("speedscope"))["profiles"]
+    assert sum(recording.stacks().values()) == recording.info()["samples"]
+    flame = ElementTree.fromstring(rayscope("flame", recording.path, "-o", "-").stdout)
+    assert "".join(flame.itertext()).count("[span] ") >= 3
+    assert len(rayscope("spans", recording.path).stdout.splitlines()) == 4
 
 
 def cmake(*arguments):

@@ -36,7 +36,7 @@ struct agent {
     /* Time is cut into slots of one period, and each is sampled at a random moment. */
     uint64_t slot_start, next_sample;
     uint64_t random;
-    uint64_t next_discover, next_descendants, next_store, next_clock;
+    uint64_t next_discover, next_listing, next_descendants, next_store, next_clock;
     uint64_t skipped_rounds, rounds_over_budget;
     uint64_t max_size;
     uint32_t flush_done, registrations;
@@ -107,12 +107,19 @@ static void sample(struct agent *agent, uint64_t now)
         rs_process_sample(agent->processes.live.items[i], weight);
 }
 
-static void discover(struct agent *agent, uint64_t now)
+static void read_directories(struct agent *agent, uint64_t now)
 {
-    agent->next_discover = now + DISCOVER_INTERVAL_NS;
+    agent->next_listing = now + STORE_INTERVAL_NS;
     agent->registrations = agent->context.control->registrations;
     rs_process_table_discover(&agent->processes);
     rs_notes_collect(&agent->notes, &agent->context, ".note");
+}
+
+static void discover(struct agent *agent, uint64_t now, bool thoroughly)
+{
+    agent->next_discover = now + DISCOVER_INTERVAL_NS;
+    if (thoroughly || now >= agent->next_listing)
+        read_directories(agent, now);
     if (agent->sample_period && now >= agent->next_descendants) {
         rs_descendants_scan(&agent->descendants, &agent->processes);
         agent->next_descendants = now + DESCENDANTS_INTERVAL_NS;
@@ -241,10 +248,10 @@ static uint64_t step(struct agent *agent, bool woken)
     uint64_t now = rs_now();
     if (now >= agent->next_sample)
         sample(agent, now);
-    bool looks =
-        flushing || now >= agent->next_discover || control->registrations != agent->registrations;
+    bool has_news = flushing || control->registrations != agent->registrations;
+    bool looks = has_news || now >= agent->next_discover;
     if (looks)
-        discover(agent, now);
+        discover(agent, now, has_news);
     if (flushing)
         catch_up(agent);
     if (looks || woken || agent->is_behind) {
@@ -284,7 +291,7 @@ static void finish(struct agent *agent)
 {
     struct rs_control *control = agent->context.control;
     control->closed = true;
-    discover(agent, 0);
+    read_directories(agent, 0);
     rs_notes_collect(&agent->notes, &agent->context, ".last-note");
     control->store_errno = rs_segment_store(agent->context.writer);
     catch_up(agent);

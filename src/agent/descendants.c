@@ -7,6 +7,7 @@
 #include <fcntl.h>
 
 #define MAX_SCANS_BETWEEN_PROBES 8
+#define MAX_SCANS_BETWEEN_LISTINGS 10
 
 enum kinship {
     STRANGER,
@@ -49,6 +50,19 @@ static bool is_service(pid_t pid)
             rs_starts_with(argument, "rayscope._ray."))
             return true;
     return pid == getpid();
+}
+
+/* Listing /proc is costly, and finds nothing new unless a pid has been given out. Some sandboxes
+ * do not say, and ended processes have to be forgotten too, so it is never put off for long. */
+static bool is_listing_due(struct rs_descendants *descendants)
+{
+    char text[128];
+    rs_read_small_file(AT_FDCWD, "/proc/loadavg", text, sizeof text);
+    const char *field = strrchr(text, ' ');
+    uint64_t newest_pid = field ? strtoull(field, NULL, 10) : 0;
+    bool is_same = newest_pid && newest_pid == descendants->newest_pid;
+    descendants->newest_pid = newest_pid;
+    return !is_same || descendants->scan % MAX_SCANS_BETWEEN_LISTINGS == 0;
 }
 
 static void list_processes(struct rs_descendants *descendants)
@@ -134,7 +148,8 @@ void rs_descendants_scan(struct rs_descendants *descendants, struct rs_process_t
 {
     const struct rs_control *control = table->context->control;
     descendants->scan++;
-    list_processes(descendants);
+    if (is_listing_due(descendants))
+        list_processes(descendants);
     mark_root(descendants, control->owner_pid, control->owner_start_time, RS_PROCESS_SAMPLED);
     for (size_t i = 0; i < table->live.count; i++) {
         const struct rs_agent_process *process = table->live.items[i];

@@ -7,7 +7,7 @@
 /* Zeroed: nothing seen yet. */
 struct rs_descendants {
     struct rs_map by_pid;
-    uint64_t scan;
+    uint64_t scan, newest_pid;
 };
 
 void rs_descendants_scan(struct rs_descendants *descendants, struct rs_process_table *table);

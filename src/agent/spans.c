@@ -96,7 +96,9 @@ static inline void add_child(struct rs_open_span *parent, uint64_t time)
 
 static inline void remove_child(struct rs_open_span *parent, uint64_t time)
 {
-    if (parent && parent->open_children && --parent->open_children == 0)
+    if (!parent || !parent->open_children)
+        return;
+    if (--parent->open_children == 0)
         parent->child_time += time - parent->children_since;
 }
 
@@ -149,20 +151,18 @@ static void place(struct rs_spans *spans, struct rs_lane *lane, const struct rs_
 {
     const struct rs_open_span *top = top_of(lane);
     bool nests = !top || !top->is_async || top->id == span->parent;
-    if (span->flags & RS_SPAN_IS_POINT || span->is_step) {
+    bool leaves = span->is_async && (!nests || lane->interleaved);
+    if (span->flags & RS_SPAN_IS_POINT || span->is_step || (nests && !leaves)) {
         lane->open.count++;
-    } else if (span->is_async && (!nests || lane->interleaved)) {
-        detach(spans, span);
-        while (lane->open.count && top_of(lane)->is_async)
-            detach(spans, &lane->open.items[--lane->open.count]);
-    } else if (nests) {
-        lane->open.count++;
-    } else {
-        struct rs_open_span kept = *span;
-        while (lane->open.count && top_of(lane)->is_async)
-            detach(spans, &lane->open.items[--lane->open.count]);
-        lane->open.items[lane->open.count++] = kept;
+        return;
     }
+    struct rs_open_span newest = *span;
+    while (lane->open.count && top_of(lane)->is_async)
+        detach(spans, &lane->open.items[--lane->open.count]);
+    if (leaves)
+        detach(spans, &newest);
+    else
+        lane->open.items[lane->open.count++] = newest;
 }
 
 static void suspend(const struct rs_spans *spans, struct generator *generator,

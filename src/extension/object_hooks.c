@@ -8,8 +8,12 @@
 
 static struct rs_name bytes_key = RS_NAME("bytes");
 
-/* Where the sizes go of what this thread serialises for a submission or a put. */
-static _Thread_local uint64_t *serialized_bytes;
+/* What this thread serialises while it is in a submission or a put. No pointer into the stack:
+ * under gevent those calls take turns, and their stacks move. */
+static _Thread_local struct {
+    unsigned calls;
+    uint64_t bytes;
+} sending;
 
 static void record_size(uint64_t span, struct rs_name *key, uint64_t size)
 {
@@ -20,12 +24,11 @@ static void record_size(uint64_t span, struct rs_name *key, uint64_t size)
 static PyObject *call_counting_bytes(PyObject *self, PyObject *const *arguments, size_t count,
                                      PyObject *keywords, uint64_t span)
 {
-    uint64_t bytes = 0;
-    uint64_t *outer = serialized_bytes;
-    serialized_bytes = &bytes;
+    uint64_t before = sending.bytes;
+    sending.calls++;
     PyObject *result = rs_call_wrapped(self, arguments, count, keywords);
-    serialized_bytes = outer;
-    record_size(span, &bytes_key, bytes);
+    sending.calls--;
+    record_size(span, &bytes_key, sending.bytes - before);
     if (!result)
         rs_record_raised(span);
     return result;
@@ -190,8 +193,8 @@ PyObject *rs_hook_serialize(PyObject *self, PyObject *const *arguments, size_t c
 {
     static struct rs_name name = RS_NAME("task:serialize_output");
     struct rs_task *task = rs_running_task;
-    if (serialized_bytes && rs_recorder_generation())
-        return serialize_into(serialized_bytes, self, arguments, count, keywords);
+    if (sending.calls && rs_recorder_generation())
+        return serialize_into(&sending.bytes, self, arguments, count, keywords);
     if (task && task->span && task->phase == RS_PHASE_STORE)
         return serialize_into(&task->output_bytes, self, arguments, count, keywords);
     if (!task || !task->span || task->phase != RS_PHASE_EXECUTE || task->is_async)
@@ -228,7 +231,7 @@ static bool record_inputs(uint64_t span, PyObject *objects, PyObject *references
         RS_AUTO_OBJECT PyObject *data = PySequence_GetItem(PyList_GET_ITEM(objects, i), 0);
         Py_ssize_t size = !data ? -1 : data == Py_None ? 0 : PyObject_Size(data);
         PyObject *reference = PyList_GET_ITEM(references, i);
-        struct rs_ray_id id;
+        struct rs_ray_id id = {0};
         if (size < 0 || (reference != Py_None && !rs_ray_id_of(reference, &id)))
             return false;
         bytes += (uint64_t)size;

@@ -45,6 +45,8 @@ def _record_startup() -> None:
     launched = private.launch_time()
     if launched is None:
         return
+    span = 0
+    # First, so that no span is left open if this Ray lacks the hook.
     private.before_task_loop(lambda: _recorder.end(span))
     span = _recorder.begin_earlier("worker:start", max(0, round((time.time() - launched) * 1e9)))
 
