@@ -82,6 +82,36 @@ def test_an_exception_is_recorded_and_passes(recorded):
     assert [row["failed"] for row in recording.json("spans")] == [1, 1]
 
 
+def test_ctrl_c_while_an_exception_is_being_recorded_goes_on(recorded):
+    class SlowError(Exception):
+        def __str__(self):
+            raise KeyboardInterrupt
+
+    @rayscope.trace
+    def traced():
+        raise SlowError
+
+    def program():
+        with pytest.raises(KeyboardInterrupt):
+            traced()
+
+    assert recorded(program).spans()["traced"]["unfinished"] == 0
+
+
+def test_endless_recursion_through_trace_is_an_error_and_no_crash(work):
+    source = """
+        import sys, rayscope
+        sys.setrecursionlimit(10**7)
+
+        @rayscope.trace
+        def recur():
+            recur()
+
+        recur()
+    """
+    assert "RecursionError" in python(work, source, check=False).stderr
+
+
 def test_points_counters_and_profile(recorded):
     def program():
         with rayscope.profile("event", {"name": "shown", "cname": "good"}, worker=object()):

@@ -213,12 +213,20 @@ def test_c_spans_belong_to_the_coroutine_that_calls_them(work):
                 await asyncio.sleep(0.01)
                 with_gil.in_c(f"{name} held".encode(), ctypes.CFUNCTYPE(None)(inner))
 
+        async def hold():
+            library = ctypes.PyDLL("./c_plugin")
+            library.rayscope_begin.restype = ctypes.c_uint64
+            with rayscope.span("holder"):
+                span = library.rayscope_begin(b"across an await")
+                await asyncio.sleep(0.1)
+                library.rayscope_end(ctypes.c_uint64(span))
+
         async def main():
-            await asyncio.gather(branch("a"), branch("b"), branch("c"))
+            await asyncio.gather(branch("a"), branch("b"), hold(), branch("c"))
 
         asyncio.run(main())
     """
-    expected = dict.fromkeys("abc")
+    expected = dict.fromkeys([*"abc", "holder"]) | {"across an await": "holder"}
     for name in "abc":
         expected |= {f"{name} free": name, f"{name} held": name}
         expected |= {f"{name} inner": f"{name} held", f"{name} back": f"{name} held"}

@@ -9,6 +9,7 @@ import xxhash
 
 import format_reader
 from support import ROOT, Recording, rayscope, run
+from timeline import Timeline
 
 # What made tests/data/format-1.
 PROGRAM = """
@@ -42,6 +43,28 @@ def test_a_stored_recording_of_format_1_opens_whole(stored):
     assert stored.top("--span", "batch")["nap"]["self_samples"] > 50
     batch = next(event for event in stored.events() if event["name"] == "batch")
     assert batch["args"] == {"number": 0, "text": "é", "share": 0.5, "ok": True}
+
+
+def test_stored_tasks_keep_their_links_and_are_as_documented():
+    recording = Recording(ROOT / "tests/data/format-1-tasks")
+    assert Timeline(recording).arrows() == {
+        ("submitted", "driver", "make"): 1,
+        ("submitted", "driver", "use"): 1,
+        ("result", "make", "use"): 1,
+        ("result", "driver", "use"): 1,
+    }
+    assert recording.event("use")["args"]["failed"]
+    assert recording.spans()["task:waiting"]["count"] == 2
+
+    (segment,) = recording.segments()
+    tables = format_reader.blocks(segment.read_bytes())
+    links = [row for _, _, table, rows in tables if table == format_reader.LINKS for row in rows]
+    key = xxhash.xxh3_64_intdigest(bytes.fromhex(recording.event("make")["args"]["task_id"]))
+    assert sorted(row[3:] for row in links if row[4] == key) == [
+        (1, key, 0),
+        (2, key, 0),
+        (4, key, 1),
+    ]
 
 
 def test_a_reader_written_from_the_documentation_sees_what_we_do(work):

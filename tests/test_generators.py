@@ -5,6 +5,7 @@ import contextlib
 import gc
 import threading
 import time
+import types
 import weakref
 
 import pytest
@@ -134,6 +135,49 @@ def test_in_coroutines(recorded):
         expected |= {f"{name} took": name, f"{name} took all": f"{name} later"}
         expected |= {f"{name} made {number}": f"{name} open" for number in range(2)}
         assert parents.items() >= expected.items()
+
+
+def test_an_async_generator_that_is_left_to_the_loop_is_closed_once(work):
+    source = """
+        import asyncio, rayscope
+
+        @rayscope.trace
+        async def stream():
+            try:
+                yield
+            finally:
+                await asyncio.sleep(0)
+                print("closed")
+
+        kept = [stream() for _ in range(10)]
+
+        async def main():
+            for items in kept:
+                await anext(items)
+
+        asyncio.run(main())
+    """
+    recording = run(work, source)
+    assert (recording.done.stdout, "Error" in recording.done.stderr) == ("closed\n" * 10, False)
+    assert recording.spans()["stream"]["unfinished"] == 0
+
+
+def test_a_traced_generator_lets_go_of_its_arguments_and_may_be_awaitable(recorded):
+    @rayscope.trace
+    @types.coroutine
+    def release(batch):
+        held = weakref.ref(batch)
+        del batch
+        yield
+        return held() is None
+
+    async def main():
+        return await release(set())
+
+    def program():
+        assert asyncio.run(main())
+
+    assert recorded(program).counts() == {"release": 1}
 
 
 def test_samples_are_in_a_generators_span_only_while_it_runs(work):

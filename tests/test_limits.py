@@ -80,6 +80,18 @@ def test_spans_that_never_end(work):
     assert (spans["later"]["unfinished"], "span ends" in recording.lost()) == (0, True)
 
 
+@pytest.mark.parametrize("order", ["iter", "reversed"])
+def test_too_many_open_spans_that_do_end_are_counted_once(work, order):
+    source = f"""
+        import rayscope
+        for span in {order}([rayscope.span("open").__enter__() for _ in range(400_000)]):
+            span.__exit__(None, None, None)
+    """
+    recording = run(work, source)
+    row = recording.spans()["open"]
+    assert (row["count"], recording.lost()) == (400_000, {"span ends": row["unfinished"]})
+
+
 def test_ten_thousand_nested_spans(work):
     source = """
         import contextlib, time, rayscope

@@ -21,7 +21,7 @@ HOOKS = """
 """
 
 JOB = """
-    import os, sys
+    import os
     import ray, rayscope
     from rayscope.coordinator import Profiling
 
@@ -36,7 +36,7 @@ JOB = """
         runtime_env = {"worker_process_setup_hook": hook, "env_vars": variables}
         ray.init(address, runtime_env=runtime_env, **options)
 
-    exec(sys.argv[1])
+    exec(open("setup.txt").read())
     assert ray.get(look.remote()) == ["once", "job", "task", os.environ.get("UV")]
 """
 
@@ -52,10 +52,11 @@ def cluster():
         cluster.close()
 
 
-def launch(directory, *command):
+def launch(directory, setup, *command):
     (directory / "code").mkdir()
     script(directory / "code", HOOKS, "hooks.py")
     script(directory / "code", JOB)
+    script(directory / "code", setup, "setup.txt")
     variables = environment(UV_CACHE_DIR=directory / "cache")
     variables.pop("UV", None)
     done = subprocess.run(
@@ -68,7 +69,7 @@ def launch(directory, *command):
 
 def test_uv_run_with_a_cluster_of_its_own(work):
     setup = "connect('local', num_cpus=1, include_dashboard=False, object_store_memory=10**8)"
-    launch(work, *UV_RUN, RAYSCOPE, "run", "-o", work / "out", "--", "python", "job.py", setup)
+    launch(work, setup, *UV_RUN, RAYSCOPE, "run", "-o", work / "out", "--", "python", "job.py")
 
 
 @pytest.mark.parametrize("uv_is_outside", [False, True])
@@ -79,7 +80,7 @@ def test_uv_run_on_a_running_cluster(cluster, uv_is_outside):
     setup = f"connect('{cluster.address}', _node_ip_address='127.0.0.2')"
     if uv_is_outside:
         setup = f"Profiling('../out').start(); {setup}"
-    launch(directory, *([] if uv_is_outside else record), *UV_RUN, "job.py", setup)
+    launch(directory, setup, *([] if uv_is_outside else record), *UV_RUN, "job.py")
 
 
 @pytest.mark.parametrize(
@@ -91,5 +92,6 @@ def test_ray_job_submit(cluster, setup):
     runtime_env = '{"worker_process_setup_hook": "hooks.hook", "env_vars": {"OF_JOB": "job"}}'
     submit = [BIN / "ray", "job", "submit", "--address=http://127.0.0.2:8265", "--working-dir=."]
     record = [] if "OUT" in setup else [RAYSCOPE, "run", "-o", directory / "out", "--"]
-    entrypoint = [*record, sys.executable, "job.py", setup.replace("OUT", f"'{directory}/out'")]
-    launch(directory, *submit, f"--runtime-env-json={runtime_env}", "--", *entrypoint)
+    setup = setup.replace("OUT", f"'{directory}/out'")
+    entrypoint = [*record, sys.executable, "job.py"]
+    launch(directory, setup, *submit, f"--runtime-env-json={runtime_env}", "--", *entrypoint)

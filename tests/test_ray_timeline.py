@@ -6,7 +6,7 @@ from support import Recording, python, run
 from timeline import Timeline
 
 PRELUDE = """
-        import asyncio, concurrent.futures, os, signal, time
+        import asyncio, concurrent.futures, contextlib, dataclasses, os, signal, time
         import ray, rayscope
 
         def init(**options):
@@ -65,6 +65,7 @@ JOB = """
 
         @ray.remote
         def streaming():
+            ray.get(ray.util.placement_group([{"CPU": 0.01}]).ready())
             for size in (1000, 2000, 3000):
                 with child():
                     pass
@@ -105,6 +106,15 @@ JOB = """
                     yield 1
                 raise IndexError
 
+            def plain_stream(self):
+                yield bytes(77)
+                raise EOFError
+
+        @ray.remote
+        class Leaving:
+            def leave(self):
+                ray.actor.exit_actor()
+
         @ray.remote
         class Broken:
             def __init__(self):
@@ -137,7 +147,9 @@ JOB = """
         calls = [actor.work.remote(bytes(1000 + number)) for number in range(200)]
         assert refused(actor.fail.remote(error)) and refused(actor.fail.remote(1))
         assert refused(list(actor.stream.remote())[1])
+        assert refused(list(actor.plain_stream.remote())[1])
         ray.get(calls)
+        assert refused(Leaving.remote().leave.remote())
         assert refused(Broken.remote().__ray_ready__.remote())
 """
 
@@ -154,8 +166,12 @@ def timeline(recording):
 
 def test_every_task_is_there_once_for_each_attempt(recording, timeline):
     once = "use traced pair fetch own_path downstream endless streaming consume with_helper_thread"
-    once += " Threaded.__init__ Async.__init__ Async.stream Broken.__init__"
-    assert recording.counts() == {
+    once += " one:Threaded.__init__ Async.__init__ Async.stream Broken.__init__"
+    once += " Async.plain_stream Leaving.__init__ Leaving.leave"
+    counts = recording.counts()
+    # Some versions of Ray run a task to learn that a placement group is ready.
+    counts.pop("bundle_reservation_check_func", None)
+    assert counts == {
         **dict.fromkeys(once.split(), 1),
         **dict.fromkeys(["make", "theirs", "failing", "crashing", "Async.fail"], 2),
         **{"Threaded.work": 20, "method": 20, "Async.work": 200, "coroutine": 200, "child": 225},
@@ -201,6 +217,7 @@ def test_failures_are_on_their_own_tasks(recording, timeline):
     assert sorted((s["name"], s["args"]["type"]) for s in tasks if s["args"].get("failed")) == [
         ("Async.fail", "OSError"),
         ("Async.fail", "RayTaskError"),
+        ("Async.plain_stream", "EOFError"),
         ("Async.stream", "IndexError"),
         ("Broken.__init__", "ZeroDivisionError"),
         ("downstream", "RayTaskError"),
@@ -212,7 +229,7 @@ def test_failures_are_on_their_own_tasks(recording, timeline):
     args = timeline.named("failing")[0]["args"]
     assert (args["value"], "in failing\n" in args["traceback"]) == ("why", True)
     assert [task["args"].get("unfinished") for task in timeline.named("crashing")] == [True, None]
-    assert (recording.info()["failed_tasks"], recording.spans()["failing"]["failed"]) == (9, 2)
+    assert (recording.info()["failed_tasks"], recording.spans()["failing"]["failed"]) == (10, 2)
 
 
 def test_each_attempt_has_an_arrow_from_its_submission(timeline):
@@ -233,6 +250,9 @@ def test_arrows_lead_from_what_made_a_result_to_what_took_it(timeline):
     assert (put["name"], put["args"]["bytes"]) == ("ray.put", 5000)
     (item,) = sources(timeline.one("consume"))
     assert (timeline.task_of(item)["name"], item["args"]["bytes"]) == ("streaming", 2000)
+    assert ("result", "streaming", "streaming") not in timeline.arrows()
+    items = [s for s in timeline.named("task:serialize_output") if s["args"]["bytes"] == 77]
+    assert [timeline.task_of(item)["name"] for item in items] == ["Async.plain_stream"]
     get = timeline.children(timeline.children(timeline.one("fetch"))["task:execute"])["ray.get"]
     assert sources(timeline.children(get)["ray.deserialize"]) == [timeline.one("pair")]
 
@@ -261,7 +281,7 @@ def test_rays_calls_worker_start_and_actor_creation_are_spans(recording, timelin
     for name in ("ray.get", "ray.put", "ray.wait", "wait_for_function"):
         assert spans[name]["kind"] == "ray"
     assert sorted(s["args"]["size"] for s in timeline.named("theirs")) == [10, 10**6]
-    assert spans["actor:load_class"]["count"] == 3
+    assert spans["actor:load_class"]["count"] == 4
     creation = timeline.one("Async.__init__")
     (start,) = [s for s in timeline.named("worker:start") if s["pid"] == creation["pid"]]
     submitted = creation["start"] - creation["args"]["waiting_ns"]
@@ -279,6 +299,10 @@ def test_rays_profile_imported_before_the_recording_is_in_ours_and_in_rays_timel
             with profile("in task"):
                 pass
 
+        @dataclasses.dataclass(frozen=True)
+        class Frozen(Exception):
+            pass
+
         @ray.remote(num_returns=0)
         def unanswered():
             pass
@@ -288,13 +312,15 @@ def test_rays_profile_imported_before_the_recording_is_in_ours_and_in_rays_timel
             with profile("in driver", extra_data={"name": "shown"}):
                 unanswered.remote()
                 ray.get(task.remote())
+            with contextlib.suppress(Frozen), profile("failing"):
+                raise Frozen
         with profile("later"):
             while "in task" not in [event["cat"] for event in ray.timeline()]:
                 time.sleep(0.2)
     """
     python(work, PRELUDE + body, RAY_PROFILING=1)
     recording = Recording(work / "out")
-    assert recording.parents() == {"in task": "task:execute", "shown": None}
+    assert recording.parents() == {"in task": "task:execute", "shown": None, "failing": None}
     assert [loss["cause"][-13:] for loss in recording.info()["lost"]] == ["num_returns=0"]
 
 

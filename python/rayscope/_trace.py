@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from rayscope._recorder import span, steps, swap_parent, traced
 
 # Every recorded process imports this module, and `typing` would double the time that takes.
@@ -21,6 +23,7 @@ def trace(name: Any = None) -> Any:
 def _wrap(function: Any, name: str | None) -> Any:
     import functools
     import inspect
+    import types
 
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_wrap(function.__func__, name))
@@ -37,6 +40,9 @@ def _wrap(function: Any, name: str | None) -> Any:
         wrapper = _wrap_async_generator(function, name)
     elif inspect.isgeneratorfunction(function):
         wrapper = _wrap_generator(function, name)
+        code = getattr(function, "__code__", None)
+        if code and code.co_flags & inspect.CO_ITERABLE_COROUTINE:
+            wrapper = types.coroutine(wrapper)
     else:
         wrapper = traced(function, name, _wrap_function(function, name))
     return functools.update_wrapper(wrapper, function)
@@ -55,14 +61,18 @@ def _wrap_function(function: Callable[..., Any], name: str) -> Callable[..., Any
 def _wrap_coroutine(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
         with span(name):
-            return await function(*args, **kwargs)
+            coroutine = function(*args, **kwargs)
+            del args, kwargs  # Or they would outlive the function's own `del`.
+            return await coroutine
 
     return traced_coroutine
 
 
 def _wrap_generator(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     def traced_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from steps(function(*args, **kwargs), name))
+        generator = steps(function(*args, **kwargs), name)
+        del args, kwargs
+        return (yield from generator)
 
     return traced_generator
 
@@ -74,7 +84,14 @@ def _wrap_async_generator(function: Callable[..., Any], name: str) -> Callable[.
         try:
             with span(name):
                 generator = function(*args, **kwargs)
-                step = generator.asend(None)
+                del args, kwargs
+                # It is ours to close. The event loop must not learn of it, and close it too.
+                hooks = sys.get_asyncgen_hooks()
+                sys.set_asyncgen_hooks(None, lambda _: None)
+                try:
+                    step = generator.asend(None)
+                finally:
+                    sys.set_asyncgen_hooks(*hooks)
                 while True:
                     try:
                         items = [await step]

@@ -58,6 +58,16 @@ static void apply_attribute(struct rs_agent_process *process, const struct rs_ev
     *(span ? &span->stated : &process->stated) = false;
 }
 
+static void apply_end(struct rs_agent_process *process, const struct rs_event *event, uint64_t time)
+{
+    if (rs_spans_end(&process->spans, event->span, time))
+        return;
+    if (process->forgone_ends)
+        process->forgone_ends--;
+    else
+        process->stray_ends++;
+}
+
 static void apply_failure(struct rs_agent_process *process, const struct rs_event *event)
 {
     struct rs_open_span *span = rs_spans_find(&process->spans, event->span);
@@ -111,7 +121,7 @@ static inline void apply(struct rs_agent_process *process, uint32_t ring,
         rs_spans_begin(&process->spans, ring, event, id, string_for_name(process, event), time);
         break;
     case RS_EVENT_END:
-        process->stray_ends += !rs_spans_end(&process->spans, event->span, time);
+        apply_end(process, event, time);
         break;
     case RS_EVENT_ATTRIBUTE:
         apply_attribute(process, event);
@@ -235,6 +245,7 @@ static void bound_open_spans(struct rs_agent_process *process)
         count += process->spans.lanes.items[i].open.count;
     if (count <= MAX_OPEN_SPANS)
         return;
+    process->forgone_ends += count;
     rs_spans_abandon(&process->spans, process->clock_ns);
     rs_record_loss(
         process->context, process->id, count, "span ends",

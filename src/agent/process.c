@@ -254,7 +254,7 @@ static void state_losses(struct rs_agent_process *process)
             rs_record_loss(process->context, process->id, 0, "events",
                            "part of a ring or of its spill file was damaged or removed");
     state_loss(process, process->stray_ends, "span ends",
-               "their beginning was given up, or was read by an agent that then died");
+               "their beginning was lost, or was read by an agent that then died");
     state_loss(
         process, process->surplus_attributes, "attributes",
         "a span already had 256 attributes or 256 KiB of them, or a process's open spans 64 MiB");

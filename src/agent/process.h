@@ -41,6 +41,8 @@ struct rs_agent_process {
     RS_VECTOR(uint32_t) names;
     struct rs_spans spans;
     uint64_t dropped_seen[RS_DROP_KINDS], over_budget[RS_DROP_KINDS];
+    /* Ends that were counted as lost when their spans were given up, and may yet come. */
+    uint64_t forgone_ends;
     uint64_t stray_ends, surplus_attributes;
 
     struct rs_python_sampler *sampler;

@@ -4,6 +4,8 @@
 
 /* A sample's scope holds its task and at most this many of its innermost spans. */
 #define MAX_SCOPE_DEPTH 32
+/* No event may cost a walk along more of a lane than this. */
+#define MAX_WALK 32
 
 /* A generator's span is on no lane. While it runs, a step stands there in its place. */
 struct generator {
@@ -126,6 +128,19 @@ struct rs_open_span *rs_spans_innermost(const struct rs_spans *spans, const stru
     return seen_through_step(spans, span);
 }
 
+/* A coroutine's context does not know of the spans that C has opened in it. */
+static struct rs_open_span *innermost_in_c(const struct rs_spans *spans, const struct rs_lane *lane,
+                                           struct rs_open_span *named)
+{
+    const struct rs_open_span *span = top_of(lane);
+    for (int i = 0; i < MAX_WALK && span && !span->is_async && span->start >= named->start; i++) {
+        if (span->parent == named->id)
+            return top_of(lane);
+        span = rs_spans_find(spans, span->parent);
+    }
+    return named;
+}
+
 /* May give a step, which stands for its generator. */
 static struct rs_open_span *find_enclosing(const struct rs_spans *spans, const struct rs_lane *lane,
                                            const struct rs_event *event)
@@ -134,14 +149,12 @@ static struct rs_open_span *find_enclosing(const struct rs_spans *spans, const s
         return NULL;
     if (event->span && !(event->flags & RS_BEGIN_STEP)) {
         struct rs_open_span *named = rs_spans_find(spans, event->span);
-        struct rs_open_span *top = top_of(lane);
         if (!named)
             named = rs_spans_find(spans, event->number);
-        /* A coroutine's context does not know of the spans that C has opened in it. */
-        return named && top && !top->is_async && top->start > named->start ? top : named;
+        return named ? innermost_in_c(spans, lane, named) : NULL;
     }
     size_t depth = lane->open.count;
-    while (event->flags & RS_BEGIN_ASYNC && depth && lane->open.items[depth - 1].is_async)
+    while (event->flags & RS_BEGIN_ASYNC && depth && lane->open.items[depth - 1].in_coroutine)
         depth--;
     return depth ? &lane->open.items[depth - 1] : sole_task(spans);
 }
@@ -222,7 +235,6 @@ void rs_spans_begin(struct rs_spans *spans, uint32_t lane_index, const struct rs
     struct rs_open_span *span = &lane->open.items[lane->open.count];
     *span = (struct rs_open_span){
         .id = id,
-        .task = event->flags & RS_BEGIN_BACKDATED ? 0 : event->number,
         .start = time - age,
         .name = name,
         .tid = lane->tid,
@@ -231,6 +243,7 @@ void rs_spans_begin(struct rs_spans *spans, uint32_t lane_index, const struct rs
     };
     struct rs_open_span *enclosing = find_enclosing(spans, lane, event);
     struct rs_open_span *parent = seen_through_step(spans, enclosing);
+    span->in_coroutine = span->is_async || (enclosing && enclosing->in_coroutine);
     if (enclosing) {
         span->parent = parent ? parent->id : 0;
         span->task = enclosing->task;
@@ -275,7 +288,8 @@ static inline void end_on_lane(struct rs_spans *spans, struct rs_open_span *span
     struct rs_lane *lane = lane_of(spans, span->id);
     size_t above = (size_t)(top_of(lane) - span);
     /* What outlives its task is the odd one out, and no parent to the spans of later tasks. */
-    for (; above && span->flags & (RS_SPAN_IS_TASK | RS_SPAN_OF_RAY) && !span->is_async; above--)
+    bool is_rays = span->flags & (RS_SPAN_IS_TASK | RS_SPAN_OF_RAY) && !span->is_async;
+    for (bool evicts = is_rays || above > MAX_WALK; evicts && above; above--)
         detach(spans, &lane->open.items[--lane->open.count]);
     rs_span_write_last(spans, span, time, above ? RS_SPAN_OVERLAPS : 0);
     if (above)

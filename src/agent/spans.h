@@ -20,6 +20,8 @@ struct rs_open_span {
     /* The segment has a provisional row that is up to date. */
     bool stated;
     bool is_async, is_step;
+    /* It is async, or inside one that is. */
+    bool in_coroutine;
     struct rs_buffer attributes;
 };
 

@@ -77,6 +77,10 @@ void rs_chrome_arrows_finish(struct rs_chrome_arrows *arrows, const struct rs_ta
             continue;
         /* A task may start before its submission returns, and an arrow must go forwards. */
         bool from_end = arrow->kind == RS_ARROW_RESULT && from->times[AT_END] < to->times[AT_START];
+        /* An object that a task came by in some way that we do not see, and then got itself. */
+        if (arrow->kind == RS_ARROW_RESULT && !from_end &&
+            from->thread->process == to->thread->process)
+            continue;
         write_end(writer, 's', arrow, i + 1, from, from_end ? AT_END : AT_START);
         write_end(writer, 'f', arrow, i + 1, to, AT_START);
     }

@@ -138,10 +138,15 @@ void rs_record_raised(uint64_t span)
         return;
     struct rs_raised raised = rs_raised_fetch();
     PyErr_NormalizeException(&raised.type, &raised.value, &raised.traceback);
-    if (raised.type && raised.value)
-        rs_record_exception(span, raised.type, raised.value,
-                            raised.traceback ? raised.traceback : Py_None);
+    if (!raised.value || rs_record_exception(span, raised.type, raised.value,
+                                             raised.traceback ? raised.traceback : Py_None)) {
+        rs_raised_restore(raised);
+        return;
+    }
+    struct rs_raised interruption = rs_raised_fetch();
+    /* Lets go of the first. */
     rs_raised_restore(raised);
+    rs_raised_restore(interruption);
 }
 
 PyObject *rs_attributes_as_dict(PyObject *attributes)

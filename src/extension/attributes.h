@@ -12,7 +12,7 @@ void rs_record_text(uint64_t span, struct rs_name *key, PyObject *text);
 /* These mark the span as failed, and give it `type`, `value` and `traceback`. */
 bool rs_record_exception(uint64_t span, PyObject *type, PyObject *value, PyObject *traceback);
 bool rs_record_exception_object(uint64_t span, PyObject *exception);
-/* For the exception that is set, which stays so. */
+/* For the exception that is set, which stays so unless one like Ctrl-C takes its place. */
 void rs_record_raised(uint64_t span);
 
 /* A new reference to a dict of what the user passed as attributes: None gives None. */

@@ -77,7 +77,7 @@ static const struct {
     {"submit", rs_hook_submit, 4},
     {"put", rs_hook_put, 0},
     {"serialize", rs_hook_serialize, 0},
-    {"deserialize", rs_hook_deserialize, 1},
+    {"deserialize", rs_hook_deserialize, 0},
 };
 
 static PyObject *module_hook(PyObject *module, PyObject *arguments)

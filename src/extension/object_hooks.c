@@ -192,17 +192,20 @@ PyObject *rs_hook_serialize(PyObject *self, PyObject *const *arguments, size_t c
                             PyObject *keywords)
 {
     static struct rs_name name = RS_NAME("task:serialize_output");
-    struct rs_task *task = rs_running_task;
+    struct rs_task *task = rs_running_task();
     if (sending.calls && rs_recorder_generation())
         return serialize_into(&sending.bytes, self, arguments, count, keywords);
     if (task && task->span && task->phase == RS_PHASE_STORE)
         return serialize_into(&task->output_bytes, self, arguments, count, keywords);
-    if (!task || !task->span || task->phase != RS_PHASE_EXECUTE || task->is_async)
+    /* With no Python frame in between, it is Ray that asks, for an item of a generator. */
+    if (!task || !task->span || task->phase != RS_PHASE_EXECUTE || task->frame != PyEval_GetFrame())
         return rs_call_wrapped(self, arguments, count, keywords);
 
     uint64_t bytes = 0;
     struct rs_ray_id id = task->id;
     id.index = FIRST_YIELDED_INDEX + task->yielded++;
+    if (task->is_async)
+        rs_context_set_lineage((struct rs_lineage){task->phase_span, task->span});
     struct rs_scope scope = rs_scope_begin_with(NULL, &name, RS_BEGIN_OF_RAY);
     PyObject *result = serialize_into(&bytes, self, arguments, count, keywords);
     record_size(scope.span, &bytes_key, bytes);
@@ -247,21 +250,13 @@ static bool record_inputs(uint64_t span, PyObject *objects, PyObject *references
     return true;
 }
 
-static bool record_failed_argument(uint64_t task, PyObject *values, PyObject *error_type)
-{
-    for (Py_ssize_t i = 0; PyList_Check(values) && i < PyList_GET_SIZE(values); i++)
-        if (PyObject_TypeCheck(PyList_GET_ITEM(values, i), (PyTypeObject *)error_type))
-            return rs_record_exception_object(task, PyList_GET_ITEM(values, i));
-    return true;
-}
-
-/* Around (worker, objects, references, ...) -> values. Its context is the type of Ray's errors. */
+/* Around (worker, objects, references, ...) -> values. */
 PyObject *rs_hook_deserialize(PyObject *self, PyObject *const *arguments, size_t count,
                               PyObject *keywords)
 {
     static struct rs_name of_arguments = RS_NAME("task:deserialize_arguments");
     static struct rs_name of_others = RS_NAME("ray.deserialize");
-    struct rs_task *task = rs_running_task;
+    struct rs_task *task = rs_running_task();
     if (!rs_recorder_generation() || (task && !task->span))
         return rs_call_wrapped(self, arguments, count, keywords);
     struct rs_lineage lineage = task ? (struct rs_lineage){0} : rs_context_lineage();
@@ -279,8 +274,6 @@ PyObject *rs_hook_deserialize(PyObject *self, PyObject *const *arguments, size_t
         result = rs_call_wrapped(self, arguments, count, keywords);
     if (!result)
         rs_record_raised(scope.span);
-    else if (for_fiber && !record_failed_argument(lineage.task, result, rs_hook_context(self, 0)))
-        Py_CLEAR(result);
     rs_scope_end(scope);
     return result;
 }

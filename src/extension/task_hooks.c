@@ -3,7 +3,6 @@
 #include "extension/attributes.h"
 #include "extension/scope.h"
 
-_Thread_local struct rs_task *rs_running_task;
 bool rs_phases_are_hooked;
 
 /* The context of the task hook, and the fields of what `describe` returns for a title. */
@@ -11,13 +10,35 @@ enum { DESCRIBE, GET_TASK_ID, GET_ATTEMPT };
 enum { NAME, OPERATOR, IS_ASYNC, DESCRIPTION_SIZE };
 
 #define MAX_DESCRIPTIONS 1024
+/* Far more than Ray's own calls take of a fiber's stack, and far less than it has. */
+#define FIBER_REACH 65536
 
 static PyObject *descriptions;
 static uint32_t descriptions_generation;
 /* Fibers take turns on a thread, so their tasks are found by id. */
 static PyObject *async_tasks;
 static _Thread_local bool runs_fibers;
+/* The one that last passed a hook on this thread. */
+static _Thread_local struct rs_task *latest_task;
 static bool task_hook_was_called;
+
+static bool is_on_this_stack(const struct rs_task *task)
+{
+    return task->stack_address - (uintptr_t)__builtin_frame_address(0) + FIBER_REACH <
+           (uintptr_t)2 * FIBER_REACH;
+}
+
+/* A fiber gets its turn back without passing a hook, and then only its stack tells which it is. */
+struct rs_task *rs_running_task(void)
+{
+    if (!runs_fibers || (latest_task && is_on_this_stack(latest_task)))
+        return latest_task;
+    PyObject *task;
+    for (Py_ssize_t at = 0; PyDict_Next(async_tasks, &at, NULL, &task);)
+        if (is_on_this_stack((struct rs_task *)task))
+            return latest_task = (struct rs_task *)task;
+    return NULL;
+}
 
 /* The event loop gets a copy of the fiber thread's context with each call that is handed to it. */
 static void hand_over(const struct rs_task *task, uint64_t parent)
@@ -39,7 +60,7 @@ static void begin_phase(struct rs_task *task, enum rs_task_phase phase, struct r
 {
     end_phase(task);
     task->phase = phase;
-    rs_running_task = task;
+    latest_task = task;
     if (!task->span)
         return;
     uint8_t flags = RS_BEGIN_OF_RAY | (task->is_async ? RS_BEGIN_ASYNC : 0);
@@ -69,8 +90,8 @@ static void end_task(struct rs_task *task)
 {
     end_phase(task);
     rs_recorder.end(task->span);
-    if (rs_running_task == task)
-        rs_running_task = NULL;
+    if (latest_task == task)
+        latest_task = NULL;
     if (!task->is_async)
         return;
     rs_context_set_lineage((struct rs_lineage){0});
@@ -83,7 +104,9 @@ static PyObject *task_enter(PyObject *self, PyObject *unused)
 {
     (void)unused;
     struct rs_task *task = (struct rs_task *)self;
-    rs_running_task = task;
+    latest_task = task;
+    task->stack_address = (uintptr_t)__builtin_frame_address(0);
+    task->frame = PyEval_GetFrame();
     runs_fibers |= task->is_async;
     if (task->is_async && PyDict_SetItem(async_tasks, task->id_object, self) != 0)
         PyErr_Clear();
@@ -97,6 +120,15 @@ static PyObject *task_enter(PyObject *self, PyObject *unused)
     return result;
 }
 
+/* As by exit_actor(). */
+static bool is_clean_exit(PyObject *exception)
+{
+    if (!PyObject_TypeCheck(exception, (PyTypeObject *)PyExc_SystemExit))
+        return false;
+    PyObject *code = ((PySystemExitObject *)exception)->code;
+    return !code || code == Py_None || (PyLong_CheckExact(code) && PyObject_Not(code));
+}
+
 static PyObject *task_exit(PyObject *self, PyObject *const *arguments, Py_ssize_t count)
 {
     struct rs_task *task = (struct rs_task *)self;
@@ -104,9 +136,9 @@ static PyObject *task_exit(PyObject *self, PyObject *const *arguments, Py_ssize_
         return PyErr_Format(PyExc_TypeError, "__exit__() takes 3 arguments");
     bool go_on = true;
     if (task->span && !task->failed && arguments[0] != Py_None)
-        go_on = rs_record_exception(task->span, arguments[0], arguments[1], arguments[2]);
-    else if (task->span && !task->failed && !task->is_async && task->phase < RS_PHASE_EXECUTE &&
-             rs_phases_are_hooked)
+        go_on = is_clean_exit(arguments[1]) ||
+                rs_record_exception(task->span, arguments[0], arguments[1], arguments[2]);
+    else if (task->span && !task->failed && task->phase < RS_PHASE_EXECUTE && rs_phases_are_hooked)
         go_on = rs_hook_report("task phases", "this Ray does not say when a task's call starts");
     end_task(task);
     PyObject *call[] = {task->inner, arguments[0], arguments[1], arguments[2]};
@@ -117,8 +149,8 @@ static PyObject *task_exit(PyObject *self, PyObject *const *arguments, Py_ssize_
 static void task_destroy(PyObject *self)
 {
     struct rs_task *task = (struct rs_task *)self;
-    if (rs_running_task == task)
-        rs_running_task = NULL;
+    if (latest_task == task)
+        latest_task = NULL;
     Py_XDECREF(task->inner);
     Py_XDECREF(task->id_object);
     Py_XDECREF(task->description);
@@ -190,7 +222,7 @@ PyObject *rs_hook_task(PyObject *self, PyObject *const *arguments, size_t count,
 static struct rs_task *task_in(PyObject *const *arguments, size_t count)
 {
     if (!runs_fibers)
-        return rs_running_task;
+        return latest_task;
     return PyVectorcall_NARGS(count) >= 2
                ? (struct rs_task *)PyDict_GetItem(async_tasks, arguments[1])
                : NULL;
@@ -222,13 +254,9 @@ PyObject *rs_hook_execute_end(PyObject *self, PyObject *const *arguments, size_t
 
 static uint64_t mark_failing_task(void)
 {
-    struct rs_task *task = rs_running_task;
-    /* A fiber that fails on its arguments may have lost its turn meanwhile. The deserialize hook
-     * has seen that failure. */
-    if (runs_fibers && (!task || task->phase != RS_PHASE_STORE))
-        return 0;
+    struct rs_task *task = rs_running_task();
     if (!task)
-        return rs_context_lineage().task;
+        return runs_fibers ? 0 : rs_context_lineage().task;
     task->failed = true;
     return task->span;
 }

@@ -15,12 +15,17 @@ struct rs_task {
     /* It runs on a fiber, which hands its arguments and its call to an event loop. */
     bool is_async;
     bool failed;
+    /* Where Ray's code for it runs: on the C stack, and under which Python frame. Never followed.
+     */
+    uintptr_t stack_address;
+    const PyFrameObject *frame;
     uint64_t output_bytes;
     uint32_t yielded;
 };
 
-/* On an async actor's fiber thread: the one that last passed a hook. */
-extern _Thread_local struct rs_task *rs_running_task;
+/* The task that this thread, or this fiber of it, is running. NULL on an event loop. */
+struct rs_task *rs_running_task(void);
+
 extern bool rs_phases_are_hooked;
 
 bool rs_task_hooks_initialise(void);

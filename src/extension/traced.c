@@ -4,13 +4,39 @@
 #include "extension/scope.h"
 #include "extension/wrapper.h"
 
+#include <pthread.h>
+
+/* Calls through C take stack that Python's own do not, and its recursion limit may be set high. */
+#define UNCHECKED_DEPTH 64
+#define STACK_RESERVE 65536
+
+static bool stack_is_nearly_full(void)
+{
+    static _Thread_local void *lowest;
+    pthread_attr_t attributes;
+    if (!lowest && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &lowest, &(size_t){0});
+        pthread_attr_destroy(&attributes);
+    }
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)lowest < STACK_RESERVE;
+}
+
 static PyObject *traced_call(PyObject *self, PyObject *const *arguments, size_t count,
                              PyObject *keywords)
 {
+    /* Of all threads together. */
+    static size_t depth;
+    if (RS_UNLIKELY(depth > UNCHECKED_DEPTH) && stack_is_nearly_full())
+        return PyErr_Format(PyExc_RecursionError,
+                            "calls of %U through rayscope.trace have filled the stack; use "
+                            "`with rayscope.span()` in a function that recurs so deeply",
+                            ((struct rs_wrapper *)self)->context);
     struct rs_scope scope = {0};
     if (rs_recorder_generation())
         scope = rs_scope_begin(((struct rs_wrapper *)self)->context);
+    depth++;
     PyObject *result = rs_call_wrapped(self, arguments, count, keywords);
+    depth--;
     if (!result)
         rs_record_raised(scope.span);
     rs_scope_end(scope);

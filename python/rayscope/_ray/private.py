@@ -144,7 +144,7 @@ def hook_serialization() -> None:
 
 
 def hook_deserialization() -> None:
-    _hook(_worker.Worker, "deserialize_objects", "deserialize", ray.exceptions.RayError)
+    _hook(_worker.Worker, "deserialize_objects", "deserialize")
 
 
 def on_profile(around: Callable[[Any, Any, Any], Any]) -> None:
@@ -234,10 +234,11 @@ def runtime_env_options(runtime_env: dict[str, Any]) -> dict[str, Any]:
 
 def export_hook(hook: Callable[[], None]) -> str:
     """Store a setup hook in the GCS, and return the value for HOOK_VARIABLE."""
-    from ray._private.runtime_env.setup_hook import decode_function_key
+    from ray._private.runtime_env import setup_hook
 
+    decode = getattr(setup_hook, "decode_function_key", None) or setup_hook._decode_function_key
     manager = _worker.global_worker.function_actor_manager
-    return str(decode_function_key(manager.export_setup_func(hook, timeout=_TIMEOUT_S)))
+    return str(decode(manager.export_setup_func(hook, timeout=_TIMEOUT_S)))
 
 
 def inherited_hook() -> str | None:

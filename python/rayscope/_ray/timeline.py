@@ -5,9 +5,7 @@ Each hook is set by itself, so that a Ray that lacks one still gives the rest.
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from rayscope import _recorder, _session
@@ -90,10 +88,18 @@ def _around_profile(event_type: Any, extra_data: Any, theirs: Any) -> Any:
         ours = _recorder.ray_span(event_type)
     else:
         ours = _recorder.span(event_type, extra_data if isinstance(extra_data, dict) else None)
-    return ours if theirs is None else _both(ours, theirs)
+    return ours if theirs is None else _Both(ours, theirs)
 
 
-@contextlib.contextmanager
-def _both(ours: _recorder.Span, theirs: Any) -> Iterator[Any]:
-    with ours, theirs as value:
-        yield value
+class _Both:
+    def __init__(self, ours: _recorder.Span, theirs: Any) -> None:
+        self._ours = ours
+        self._theirs = theirs
+
+    def __enter__(self) -> Any:
+        self._ours.__enter__()
+        return self._theirs.__enter__()
+
+    def __exit__(self, *exception: Any) -> Any:
+        self._ours.__exit__(*exception)
+        return self._theirs.__exit__(*exception)
