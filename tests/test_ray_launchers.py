@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cluster import Cluster
-from support import RAYSCOPE, Recording, environment, script
+from support import RAYSCOPE, Recording, environment, script, wait_until
 
 BIN = Path(sys.executable).parent
 UV_RUN = [BIN / "uv", "run", "--offline", "--no-project", "--python", sys.executable]
@@ -38,6 +38,7 @@ JOB = """
 
     exec(open("setup.txt").read())
     assert ray.get(look.remote()) == ["once", "job", "task", os.environ.get("UV")]
+    open("DONE", "w").close()
 """
 
 
@@ -55,7 +56,7 @@ def cluster():
 def launch(directory, setup, *command):
     (directory / "code").mkdir()
     script(directory / "code", HOOKS, "hooks.py")
-    script(directory / "code", JOB)
+    script(directory / "code", JOB.replace("DONE", str(directory / "done")))
     script(directory / "code", setup, "setup.txt")
     variables = environment(UV_CACHE_DIR=directory / "cache")
     variables.pop("UV", None)
@@ -64,6 +65,8 @@ def launch(directory, setup, *command):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     recording = Recording(directory / "out")
+    # An older `ray job submit` may return before the job has ended, or even begun.
+    wait_until(lambda: (directory / "done").exists() and not recording.leftovers())
     assert (recording.counts(), recording.info()["lost"]) == ({"look": 1, "inside": 1}, [])
 
 

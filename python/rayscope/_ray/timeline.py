@@ -16,7 +16,7 @@ _MAP_ACTOR = "MapWorker("
 
 
 def follow_calls() -> None:
-    """In any process that has imported Ray."""
+    """In any process that has imported Ray. A second call does nothing."""
     guarded("task submissions", private.hook_function_calls)
     guarded("actor submissions", private.hook_actor_creation)
     guarded("actor call submissions", private.hook_actor_calls)

@@ -40,6 +40,7 @@ def adopt(session: _session.Session) -> None:
     # Tells a collector on this host that it need not visit this node.
     _touch(session.host_mark(identity["node_id"]))
     if private.runs_tasks():
+        timeline.follow_calls()
         timeline.follow_tasks()
     if session.rate and not session.flags & _recorder.SAMPLED:
         guarded("python samples", _sample_if_chosen, session, identity["node_id"])
