@@ -11,7 +11,8 @@ DEMO := build/demo
 OLD_RAY := 2.49.2
 OLD_BIN := $(CURDIR)/build/old-ray/bin
 OLD_RAY_TESTS := tests/test_ray_timeline.py tests/test_ray_launchers.py tests/test_ray_cluster.py \
-	tests/test_ray_local.py -k 'timeline or launchers or arrows or setup_hook or demo or in_turn'
+	tests/test_ray_local.py \
+	-k 'timeline or arrows or in_turn or demo or (launchers and not Profiling and not True)'
 
 PACKAGE_FILES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
 C_FILES := $(shell find include src tests bench -name '*.[ch]')

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from measure import BIN, ROOT, alternate, info, show_ratio, verdict
 
-ROUNDS = 15
-SPANS = 50_000_000
-PEER_SPANS = 5_000_000
+ROUNDS = 40
+SPANS = 30_000_000
+PEER_SPANS = 1_000_000
 
 
 def build(directory: Path, name: str, *options: str) -> Path:

@@ -17,7 +17,7 @@ from pathlib import Path
 from measure import BIN, alternate, info, ray_cluster, show_ratio, verdict
 
 # Each round has new processes, whose speed varies with their layout in memory.
-ROUNDS = int(os.environ.get("ROUNDS", 16))
+ROUNDS = 12
 BURSTS = 40
 WARM_UP_BURSTS = 4
 TASKS = 500

@@ -238,11 +238,11 @@ def test_a_traced_function_of_a_script_pickles_for_multiprocessing(work):
             return 2 * x
 
         if __name__ == "__main__":
-            for method in ("fork", "spawn"):
+            for method in ("fork", "spawn", "forkserver"):
                 with multiprocessing.get_context(method).Pool(2) as pool:
                     assert pool.map(double, range(50)) == list(range(0, 100, 2))
     """
-    assert run(work, source).counts() == {"double": 100}
+    assert run(work, source).counts() == {"double": 150}
 
 
 def test_coroutines_get_their_own_parents_and_overlap_in_the_timeline(recorded):

@@ -39,10 +39,12 @@ static struct rs_slice bounded_text(const char *text, size_t limit)
     return text ? (struct rs_slice){text, strnlen(text, limit + 1)} : (struct rs_slice){"", 0};
 }
 
+/* NULL in any copy but the first. */
 static inline struct rs_thread *thread_with_counter(void)
 {
     struct rs_thread *thread = rs_this_thread;
-    return thread && thread->use_counter ? thread : NULL;
+    return RS_UNLIKELY(!thread || thread->counter_generation != rs_current_generation()) ? NULL
+                                                                                         : thread;
 }
 
 rayscope_span rayscope_begin_sized(const char *name, size_t size)
@@ -52,7 +54,7 @@ rayscope_span rayscope_begin_sized(const char *name, size_t size)
                     atomic_load_explicit(&rs_find_lineage, memory_order_relaxed)))
         return rs_recorder_generation() ? rs_recorder.begin_text(name, size) : 0;
     uint64_t span = rs_try_begin_text(thread, true, name, size);
-    return span ? span : rs_recorder.begin_text(name, size);
+    return RS_UNLIKELY(!span) ? rs_recorder.begin_text(name, size) : span;
 }
 
 rayscope_span(rayscope_begin)(const char *name)

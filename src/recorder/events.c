@@ -5,6 +5,12 @@
 _Atomic uint16_t rs_id_by_address[1 << RS_ADDRESS_BITS];
 rs_lineage_finder *_Atomic rs_find_lineage;
 
+static inline struct rs_thread *ready_thread(void)
+{
+    struct rs_thread *thread = rs_this_thread;
+    return thread && thread->ready_generation == rs_current_generation() ? thread : NULL;
+}
+
 static bool write_now(struct rs_thread *thread, struct rs_event *event)
 {
     event->ticks = rs_ticks(thread->use_counter);
@@ -14,8 +20,10 @@ static bool write_now(struct rs_thread *thread, struct rs_event *event)
 static bool announce(struct rs_thread *thread, struct rs_slice name)
 {
     struct rs_event event = {.type = RS_EVENT_THREAD, .number = (uint64_t)gettid(), .text = name};
-    if (write_now(thread, &event))
+    if (write_now(thread, &event)) {
         thread->ready_generation = thread->generation;
+        thread->counter_generation = thread->use_counter ? thread->generation : RS_NOT_READY;
+    }
     return thread->ready_generation != RS_NOT_READY;
 }
 
@@ -97,7 +105,7 @@ __attribute__((noinline)) static uint64_t begin_long(struct rs_name *name)
 
 uint64_t rs_begin(struct rs_name *name)
 {
-    struct rs_thread *thread = rs_this_thread;
+    struct rs_thread *thread = ready_thread();
     uint16_t id = atomic_load_explicit(&name->id, memory_order_acquire);
     uint64_t span = thread && id ? rs_try_begin(thread, thread->use_counter, id) : 0;
     return span ? span : begin_long(name);
@@ -127,7 +135,7 @@ uint64_t rs_begin_text_with(const char *name, size_t size, uint8_t flags)
 
 uint64_t rs_begin_text(const char *name, size_t size)
 {
-    struct rs_thread *thread = rs_this_thread;
+    struct rs_thread *thread = ready_thread();
     uint64_t span = thread && name && !lineage_of_caller().parent
                         ? rs_try_begin_text(thread, thread->use_counter, name, size)
                         : 0;
@@ -141,7 +149,7 @@ __attribute__((noinline)) static void end_long(uint64_t span)
 
 void rs_end(uint64_t span)
 {
-    struct rs_thread *thread = rs_this_thread;
+    struct rs_thread *thread = ready_thread();
     if (span && !(thread && rs_try_end(thread, thread->use_counter, span)))
         end_long(span);
 }

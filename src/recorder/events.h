@@ -25,20 +25,14 @@ static inline _Atomic uint16_t *rs_hint_for(const char *name)
     return &rs_id_by_address[(uint32_t)(uintptr_t)name * 0x9e3779b9U >> (32 - RS_ADDRESS_BITS)];
 }
 
-/* The short ways. Each gives 0 or false if it does not apply, as in any copy but the first.
+/* The short ways. Each takes a thread that is ready, and gives 0 or false if it does not apply.
  * `use_counter` is the thread's: a caller that knows it to be true is spared a stack frame. */
-
-static inline bool rs_try_short(struct rs_thread *thread, bool use_counter, enum rs_event_form form,
-                                uint64_t operand)
-{
-    return thread->ready_generation == rs_current_generation() &&
-           rs_ring_write_short(&thread->writer, form, operand, rs_ticks(use_counter));
-}
 
 static inline uint64_t rs_try_begin(struct rs_thread *thread, bool use_counter, uint16_t name_id)
 {
-    return rs_try_short(thread, use_counter, RS_FORM_BEGIN, name_id) ? thread->writer.next_span++
-                                                                     : 0;
+    struct rs_ring_writer *writer = &thread->writer;
+    bool written = rs_ring_write_short(writer, RS_FORM_BEGIN, name_id, rs_ticks(use_counter));
+    return written ? writer->next_span++ : 0;
 }
 
 static inline uint64_t rs_try_begin_text(struct rs_thread *thread, bool use_counter,
@@ -52,5 +46,6 @@ static inline bool rs_try_end(struct rs_thread *thread, bool use_counter, uint64
 {
     /* A span of another ring or generation is always too far away. */
     uint64_t distance = thread->writer.next_span - span;
-    return distance < RS_OPERAND_LIMIT && rs_try_short(thread, use_counter, RS_FORM_END, distance);
+    return !RS_UNLIKELY(distance >= RS_OPERAND_LIMIT) &&
+           rs_ring_write_short(&thread->writer, RS_FORM_END, distance, rs_ticks(use_counter));
 }

@@ -29,7 +29,7 @@ static inline bool rs_names_match(uint16_t id, const char *text, size_t size)
     memcpy(&known_size, known - 2, sizeof known_size);
     if (RS_UNLIKELY(size != le16toh(known_size)))
         return false;
-    if (size < 4)
+    if (RS_UNLIKELY(size < 4))
         return size && known[0] == text[0] && known[size / 2] == text[size / 2] &&
                known[size - 1] == text[size - 1];
     if (size < 8)

@@ -278,7 +278,7 @@ struct rs_thread *rs_thread_acquire(void)
         thread = create_thread_locked();
     if (thread) {
         thread->in_use = true;
-        thread->ready_generation = RS_NOT_READY;
+        thread->ready_generation = thread->counter_generation = RS_NOT_READY;
         pthread_setspecific(state.thread_key, thread);
     }
     unlock();

@@ -9,6 +9,8 @@
 struct rs_thread {
     /* `generation`, once the ring has been told which thread writes to it. Else RS_NOT_READY. */
     uint32_t ready_generation;
+    /* The same if it stamps with the CPU's counter, so that one test can ask both. */
+    uint32_t counter_generation;
     bool use_counter;
     struct rs_ring_writer writer;
     uint32_t generation;
