@@ -1,7 +1,6 @@
 """A million empty tasks and one task with 100,000 spans: what arrives, and what the GCS holds.
 
-Ray keeps the history of its last 100,000 tasks in the GCS, so that has its full size long before
-the end. The unrecorded run that it is compared with is therefore shorter.
+Ray keeps the history of its last 100,000 tasks in the GCS, so the same job runs unrecorded too.
 """
 
 import json
@@ -13,7 +12,7 @@ from pathlib import Path
 from measure import BIN, info, ray_cluster
 
 TASKS = 1_000_000
-UNRECORDED_TASKS = 200_000
+EARLY_TASKS = 200_000
 BATCH = 10_000
 SPANS = 100_000
 
@@ -25,7 +24,7 @@ def gcs_megabytes(head: int) -> float:
     return int(status[status.index("VmRSS:") + 1]) * 1024 / 1e6
 
 
-def job(address: str, count: int, head: int) -> None:
+def job(address: str, head: int) -> None:
     import ray
 
     import rayscope
@@ -43,34 +42,34 @@ def job(address: str, count: int, head: int) -> None:
     ray.init(address, log_to_driver=False)
     ray.get(busy.remote())
     sizes = {}
-    for done in range(BATCH, count + 1, BATCH):
+    for done in range(BATCH, TASKS + 1, BATCH):
         ray.get([empty.remote() for _ in range(BATCH)])
         sizes[done] = gcs_megabytes(head)
-    print(json.dumps([sizes[UNRECORDED_TASKS], sizes[count]]))
+    print(json.dumps([sizes[EARLY_TASKS], sizes[TASKS]]))
 
 
-def run(count: int, *prefix: object) -> list[float]:
+def run(*prefix: object) -> list[float]:
     with ray_cluster() as (address, pid):
-        command = [*prefix, sys.executable, __file__, address, count, pid]
+        command = [*prefix, sys.executable, __file__, address, pid]
         sizes: list[float] = json.loads(subprocess.check_output([str(word) for word in command]))
     return sizes
 
 
 def main(output: Path) -> None:
-    alone, _ = run(UNRECORDED_TASKS)
-    early, late = run(TASKS, BIN / "rayscope", "run", "-o", output, "--")
+    alone = run()
+    recorded = run(BIN / "rayscope", "run", "-o", output, "--")
     rows = json.loads(subprocess.check_output([BIN / "rayscope", "spans", "--json", output]))
     counts = {row["name"]: row["count"] for row in rows}
     facts = info(output)
     print(f"recorded: {counts}\nlost: {facts['lost']}\nstored: {facts['stored_bytes']} bytes")
-    print(f"GCS after {UNRECORDED_TASKS:,} tasks: {alone:.0f} MB alone, {early:.0f} MB recorded")
-    print(f"GCS after {TASKS:,} tasks: {late:.0f} MB recorded")
+    for count, without, with_us in zip((EARLY_TASKS, TASKS), alone, recorded, strict=True):
+        print(f"GCS after {count:,} tasks: {without:.0f} MB alone, {with_us:.0f} MB recorded")
     assert (counts["empty"], counts["step"], facts["lost"]) == (TASKS, SPANS, [])
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        job(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+        job(sys.argv[1], int(sys.argv[2]))
     else:
         with tempfile.TemporaryDirectory() as temporary:
             main(Path(temporary) / "out")
